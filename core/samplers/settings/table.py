@@ -56,7 +56,7 @@ _BANS = (
 _P_LESS = Key("p_less", off_at(False, read=flag))
 _MIROSTAT_MODE = "mirostat mirostat_mode"
 
-_TEMPERATURE = Key("temperature temp", _temperature)
+TEMPERATURE = Key("temperature temp", _temperature)
 _DYNAMIC = Key("dynamic_temperature dynatemp", off_at(False, read=flag))
 _LOW, _HIGH = Key("dynatemp_low min_temp"), Key("dynatemp_high max_temp")
 _MIN, _MAX = Key("dynatemp_min", off_at(0)), Key("dynatemp_max", off_at(0))
@@ -72,7 +72,7 @@ def _temperature_bounds(settings: Settings) -> Arguments:
     if either := low or high:
         return {"low": low or Given(either.key, 0), "high": high or Given(either.key, 0)}
     if spread := settings.find(_RANGE):
-        centre = settings.get(_TEMPERATURE, 1)
+        centre = settings.get(TEMPERATURE, 1)
         return {  # rounded, or 0.8 - 0.2 would print as 0.6000000000000001
             "low": Given(spread.key, round(max(centre - spread.value, 0), 10)),
             "high": Given(spread.key, round(centre + spread.value, 10)),
@@ -175,7 +175,7 @@ def rows_of(dialect: Dialect) -> dict[str, Row]:
             },
             unless=Key("xtc_threshold", off_up_to(0.5)),
         ),
-        "temperature": Row({"t": _TEMPERATURE}),
+        "temperature": Row({"t": TEMPERATURE}),
         "dynamic_temperature": Row(
             {"exponent": Key("dynatemp_exponent")}, leading=_temperature_bounds
         ),
@@ -202,4 +202,5 @@ _KEYS = (
     *(_DYNAMIC, _LOW, _HIGH, _MIN, _MAX, _RANGE),
     *(key for row in rows_of(NATIVE).values() for key in row.keys.values()),
 )
-NAMES = frozenset(alias for key in _KEYS for alias in key.aliases.split())
+SYNONYMS = {alias: key.aliases.split() for key in _KEYS for alias in key.aliases.split()}
+NAMES = frozenset(SYNONYMS)

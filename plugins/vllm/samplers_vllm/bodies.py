@@ -1,0 +1,95 @@
+"""Rewrites the body of a request: whatever it says of sampling becomes chain text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from samplers import Batch, Chain, SamplerError
+from samplers.serving import NEUTRAL, Intake, is_setting
+from samplers_vllm import engine
+from samplers_vllm.params import TRUNCATION
+
+_Body = dict[str, Any]
+
+_LEFT_TO_VLLM = ("min_tokens", "bad_words")  # no model sets them, and they act before a chain
+_GUIDED = {"guided_json": "json", "guided_grammar": "grammar"}
+
+
+class Rewriter:
+    def __init__(self, vllm_config: Any, presets: Any, default: Any) -> None:
+        self._config, self._tokenizer = vllm_config, engine.tokenizer_of(vllm_config)
+        self._intake = Intake(TRUNCATION, presets, default)
+        defaults = vllm_config.model_config.get_diff_sampling_param()
+        self._model_fields = {name: defaults[name] for name in NEUTRAL if name in defaults}
+        for chain in self._intake.configured:
+            self._try(chain)
+
+    def rewritten(self, given: _Body) -> _Body | None:
+        """The body that vLLM should see, or None if that is the one given."""
+        xargs = given.get("vllm_xargs") or {}
+        if not isinstance(xargs, dict):
+            return None  # vLLM refuses it in its own words
+        body = {key: value for key, value in given.items() if not _is_ours(key, value)}
+        settings = {key: value for key, value in given.items() if key not in body}
+        settings |= {key: value for key, value in xargs.items() if is_setting(key)}
+        fields = {name: body.get(name) for name in NEUTRAL}
+        _map_guided(body)
+        if _takes_default(body) and (default := self._intake.default_for(settings, fields)):
+            settings["samplers"] = default
+        chain = self._intake.chain_for(settings, fields, self._model_fields)
+        if chain is None:
+            return None if body.keys() == given.keys() else body
+        if body.get("use_beam_search"):
+            raise SamplerError("vLLM runs no chain in beam search. Leave out use_beam_search.")
+        self._try(chain)
+        others = {key: value for key, value in xargs.items() if not is_setting(key)}
+        return {**body, **NEUTRAL, "vllm_xargs": {**others, "samplers": str(chain)}}
+
+    def _try(self, chain: Chain) -> None:
+        """Refuse now what the worker could only end in silence."""
+        engine.check_drafts(chain, self._config)
+        Batch(self._tokenizer).add(0, chain, end_tokens=[0])  # which ones makes no difference
+
+
+def _is_ours(key: str, value: Any) -> bool:
+    if key == "logit_bias":  # llama.cpp also takes pairs, text and false
+        return not (value is None or _is_openai_bias(value))
+    return is_setting(key) and key not in NEUTRAL and key not in _LEFT_TO_VLLM
+
+
+def _is_openai_bias(biases: Any) -> bool:
+    return isinstance(biases, dict) and all(
+        token.isdecimal() and bias is not False for token, bias in biases.items()
+    )
+
+
+def _map_guided(body: _Body) -> None:
+    for key, kind in _GUIDED.items():
+        if constraint := body.pop(key, None):  # SillyTavern sends empty ones for none
+            if body.get("structured_outputs"):
+                raise SamplerError(
+                    f"{key} is a second constraint on the output. Send only one of "
+                    "guided_json, guided_grammar and structured_outputs."
+                )
+            body["structured_outputs"] = {kind: constraint}
+
+
+def _takes_default(body: _Body) -> bool:
+    """Penalties and the like spoil the repeats that tool calls and JSON need."""
+    has_tools = body.get("tools") and _type_of(body.get("tool_choice")) != "none"
+    # Where the chat, responses and messages routes each have their format.
+    formats = [_inner_format(body.get(key)) for key in ("text", "output_config")]
+    formats.append(body.get("response_format"))
+    has_format = any(_type_of(one) not in (None, "text") for one in formats)
+    return not (
+        has_tools or has_format or body.get("structured_outputs") or body.get("use_beam_search")
+    )
+
+
+def _inner_format(value: Any) -> Any:
+    return value.get("format") if isinstance(value, Mapping) else None
+
+
+def _type_of(value: Any) -> Any:
+    return value.get("type") if isinstance(value, Mapping) else value

@@ -1,0 +1,78 @@
+"""A chain's way to the workers: as text in `SamplingParams`, whose own sampling is switched off."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vllm import SamplingParams
+
+from samplers import Chain, ChainLike, SamplerError, parse
+from samplers.serving import NEUTRAL, Intake, as_greedy, is_setting
+
+TRUNCATION = "min_p top_k top_p"
+
+# Marks a temperature of 0 as ours, for when vLLM checks one object again for the next prompt.
+_ARGMAX = "samplers_argmax"
+_intake = Intake(TRUNCATION)
+
+
+def sampling_params(chain: ChainLike, **kwargs: Any) -> SamplingParams:
+    """`SamplingParams(**kwargs)` for `LLM.generate`, with `chain` as the whole of sampling.
+
+    `temperature=0` keeps the chain's edits and takes the best token. Any other temperature, penalty
+    or truncation belongs in the chain.
+    """
+    chain = parse(chain)
+    if kwargs.get("temperature") == 0:
+        chain = as_greedy(chain)
+        del kwargs["temperature"]
+    for name in NEUTRAL:
+        if kwargs.get(name, NEUTRAL[name]) != NEUTRAL[name]:
+            raise SamplerError(
+                f"The chain is the whole of sampling, so {name}= would have no effect. "
+                f"Add {name}({kwargs[name]!r:.40}) to the chain."
+            )
+    params = SamplingParams(**kwargs)
+    _put(params, chain)
+    return params
+
+
+def take_over(params: SamplingParams) -> None:
+    """If the request asks for a chain, make that all the sampling that it gets."""
+    if (chain := _chain_in(params)) is not None:
+        _put(params, chain)
+
+
+def chain_to_run(params: SamplingParams) -> Chain | None:
+    """In a worker, where it is too late to change the request."""
+    chain = _chain_in(params)
+    if chain is not None and _fields(params) != NEUTRAL:
+        raise SamplerError(
+            "vLLM's own sampling is still on, because the front end did not call validate_params. "
+            "Use vLLM's Python front end."
+        )
+    return chain
+
+
+def _chain_in(params: SamplingParams) -> Chain | None:
+    settings = {key: value for key, value in (params.extra_args or {}).items() if is_setting(key)}
+    return _intake.chain_for(settings, _fields(params)) if settings else None
+
+
+def _fields(params: SamplingParams) -> dict[str, Any]:
+    fields = {name: getattr(params, name) for name in NEUTRAL}
+    if _ARGMAX in params.extra_args and params.temperature == 0:
+        fields["temperature"] = NEUTRAL["temperature"]
+    return fields
+
+
+def _put(params: SamplingParams, chain: Chain) -> None:
+    # A new dict, since vLLM gives the same one to every prompt of a request.
+    given = params.extra_args or {}
+    others = {key: given[key] for key in given if not is_setting(key) and key != _ARGMAX}
+    params.extra_args = {**others, "samplers": str(chain)}
+    for name, value in NEUTRAL.items():
+        setattr(params, name, value)
+    # vLLM would break ties at random. It refuses to be greedy for several samples.
+    if chain.greedy and params.n == 1:
+        params.temperature, params.extra_args[_ARGMAX] = 0.0, 1

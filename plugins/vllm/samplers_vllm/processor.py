@@ -1,0 +1,78 @@
+"""`Processor`: the class that `--logits-processors` loads."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from typing import Any
+
+import torch
+from vllm import SamplingParams
+from vllm.logger import init_logger
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+
+from samplers import Batch, SamplerError
+from samplers_vllm import engine, params
+from samplers_vllm.slots import Slots
+from samplers_vllm.warm_up import warm_up
+
+_log = init_logger("vllm.samplers")  # vLLM shows only the loggers under its own
+
+
+class Processor(LogitsProcessor):  # type: ignore[misc]
+    """Runs each request's chain. vLLM makes one in every worker; it needs the V2 model runner."""
+
+    def __init__(self, vllm_config: Any, req_states: Any, *only_from_v1: Any) -> None:
+        if only_from_v1:
+            raise SamplerError(
+                "samplers_vllm needs vLLM's V2 model runner, and this server runs V1. "
+                "Set VLLM_USE_V2_MODEL_RUNNER=1, and vLLM will say what stands in the way."
+            )
+        self._config = vllm_config
+        tokenizer = engine.tokenizer_of(vllm_config)
+        most_rows = 1 + vllm_config.num_speculative_tokens
+        warm_up(req_states, most_rows, tokenizer)
+        self._slots = Slots(req_states, most_rows, Batch(tokenizer))
+        # Tensor-parallel ranks add the same requests in the same order, so they draw alike.
+        replica = vllm_config.parallel_config.data_parallel_index
+        self._seeds = random.Random(f"{vllm_config.model_config.seed} {replica}")
+
+    @classmethod
+    def validate_params(cls, sampling_params: SamplingParams) -> None:
+        params.take_over(sampling_params)
+
+    def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
+        self._slots.clear(req_idx)
+        end_tokens = sorted(sampling_params.all_stop_token_ids)
+        try:
+            chain = params.chain_to_run(sampling_params)
+            if not chain:
+                return False
+            engine.check_drafts(chain, self._config)
+            seed = sampling_params.seed
+            seed = self._seeds.getrandbits(64) if seed is None else seed
+            self._slots.add(req_idx, chain, seed, end_tokens or None)
+        except Exception as error:  # one that escaped would stop the server
+            is_expected = isinstance(error, SamplerError)
+            _log.error(
+                "Ending a request whose chain cannot run: %s", error, exc_info=not is_expected
+            )
+            self._slots.end(req_idx, _end_token(sampling_params))
+        return True
+
+    def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
+        return self._slots.step(logits, ctx)
+
+
+def _end_token(sampling_params: SamplingParams) -> int:
+    """One on which vLLM stops, if there is one: `ignore_eos` may leave none."""
+    stopping = [sampling_params.eos_token_id, *(sampling_params.stop_token_ids or ())]
+    known = (t for t in [*stopping, *sorted(sampling_params.all_stop_token_ids)] if t is not None)
+    return next(known, 0)
+
+
+# Up to vLLM 0.33, V1 would refuse the class as "not a subclass", with no hint of the cause.
+with contextlib.suppress(ImportError):
+    from vllm.v1.sample.logits_processor import LogitsProcessor as _V1Processor
+
+    _V1Processor.register(Processor)

@@ -1,0 +1,112 @@
+"""The chains in vLLM's request slots, and a step over them. Nothing here reads a tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from samplers import Batch, ChainLike, History
+
+_NO_CHAIN = _NO_TOKEN = -1
+
+
+class Slots:
+    """`states` is vLLM's `LogitsProcRequestState`. A request has up to `most_rows` rows in a step.
+
+    vLLM announces no request's end, so a slot keeps its chain until the next request takes it.
+    """
+
+    def __init__(self, states: Any, most_rows: int, batch: Batch) -> None:
+        self._states, self._most_rows, self._batch = states, most_rows, batch
+        self._batch.add(_NO_CHAIN, None)
+        self._keys = np.full(states.max_num_reqs, _NO_CHAIN)
+        self._ending: set[int] = set()
+        self._forced = torch.full((states.max_num_reqs,), _NO_TOKEN, device=states.device)
+
+    def clear(self, slot: int) -> None:
+        if slot in self._batch:
+            self._batch.remove(slot)
+            self._keys[slot] = _NO_CHAIN
+        if slot in self._ending:
+            self._ending.remove(slot)
+            self._forced[slot].fill_(_NO_TOKEN)
+
+    def add(self, slot: int, chain: ChainLike, seed: int, end_tokens: Sequence[int] | None) -> None:
+        self._batch.add(slot, chain, seed=seed, end_tokens=end_tokens)
+        self._keys[slot] = slot
+
+    def end(self, slot: int, token: int) -> None:
+        """Leave the request only its end token: a processor has no other way to end one."""
+        self._ending.add(slot)
+        self._forced[slot].fill_(min(token, self._states.vocab_size - 1))
+
+    def step(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
+        """`ctx` is vLLM's `LogitsContext`."""
+        keys = self._keys[ctx.idx_mapping_np]
+        if (keys != _NO_CHAIN).any():
+            bounds = ctx.seq_lens_upper_bound_np[: len(keys)]
+            if len(logits) == len(keys):
+                history = self._history(ctx.expanded_idx_mapping, ctx.pos + 1, bounds)
+                logits = self._batch.process(logits, keys, history=history)
+            else:
+                logits = self._step_with_drafts(logits, ctx, keys, bounds)
+        if self._ending and not self._ending.isdisjoint(ctx.idx_mapping_np.tolist()):
+            _force(logits, self._forced[ctx.expanded_idx_mapping][:, None])
+        return logits
+
+    def _step_with_drafts(
+        self, logits: torch.Tensor, ctx: Any, keys: Any, bounds: Any
+    ) -> torch.Tensor:
+        """Only the device knows how many rows each request has, unless all have the most.
+
+        So each request with a chain gets the same number, by repeating its last row.
+        """
+        width = min(self._most_rows, len(logits) - len(keys) + 1)
+        if len(logits) == len(keys) * self._most_rows:
+            rows = torch.arange(len(logits), device=logits.device)
+            history = self._draft_history(ctx, rows, bounds.repeat(width))
+            return self._batch.process(logits, keys.repeat(width), history=history)
+        chosen = np.flatnonzero(keys != _NO_CHAIN)
+        rows = _rows_of(_upload(chosen, logits.device), ctx.expanded_local_pos, width)
+        history = self._draft_history(ctx, rows, bounds[chosen].repeat(width))
+        result = self._batch.process(logits[rows], keys[chosen].repeat(width), history=history)
+        return logits.index_copy_(0, rows, result)
+
+    def _draft_history(self, ctx: Any, rows: torch.Tensor, bounds: Any) -> History:
+        """A request's first row feeds its last stored token, and each later row one draft."""
+        drafted = ctx.expanded_local_pos[rows]
+        history = self._history(ctx.expanded_idx_mapping[rows], ctx.pos[rows] + 1 - drafted, bounds)
+        history.drafts, history.draft_ends = ctx.input_ids, rows + 1
+        history.draft_starts = history.draft_ends - drafted
+        return history
+
+    def _history(self, slots: torch.Tensor, ends: torch.Tensor, bounds: Any) -> History:
+        # vLLM binds `prompt_len.gpu` anew as requests arrive.
+        prompt_ends = self._states.prompt_len.gpu.index_select(0, slots)
+        tokens = self._states.all_token_ids.gpu
+        return History(tokens, slots=slots, prompt_ends=prompt_ends, ends=ends, max_length=bounds)
+
+
+def _rows_of(requests: torch.Tensor, places: torch.Tensor, width: int) -> torch.Tensor:
+    """`width` rows for each request, given each row's place among those of its request."""
+    owners = (places == 0).cumsum(0) - 1
+    firsts = torch.searchsorted(owners, requests)
+    lasts = torch.searchsorted(owners, requests, right=True) - 1
+    steps = torch.arange(width, device=places.device)
+    return torch.minimum(firsts[:, None] + steps, lasts[:, None]).flatten()
+
+
+def _upload(values: Any, device: torch.device) -> torch.Tensor:
+    tensor = torch.from_numpy(values)
+    # A copy from pageable memory would wait for the stream.
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def _force(logits: torch.Tensor, tokens: torch.Tensor) -> None:
+    is_forced, places = tokens != _NO_TOKEN, tokens.clamp(min=0)
+    kept = torch.where(is_forced, 0.0, logits.gather(1, places))
+    logits.masked_fill_(is_forced, -math.inf).scatter_(1, places, kept)
