@@ -1,0 +1,10 @@
+"""One set of cases that every adapter runs through its real engine. It needs no torch.
+
+An engine's folder subclasses `suite.Conformance` and gives it a fixture `engine`: a function from a
+list of `Request` to a list of `Reply`, which runs them together on the model that `model.write`
+saves. To add a case, add a line to `cases.py`.
+"""
+
+import pytest
+
+pytest.register_assert_rewrite(f"{__name__}.checks", f"{__name__}.suite")

@@ -1,0 +1,69 @@
+"""The cases. `test_cases.py` makes sure that each sampler in each of them has an effect."""
+
+from .driver import Request
+from .tokens import END
+
+LOOP = "abcd abcd abcd abc"
+# Holds the output to three letters, so that it soon repeats itself and the prompt.
+FEW = 'logit_bias({"a": 16, "b": 16, "c": 16})'
+
+CUTS_AND_MAPS = [
+    Request(""),  # nothing but the engine's and the model's defaults could change this row
+    Request("top_k(60)"),  # more than the usual hidden 40 or 50
+    Request("top_p(0.95)"),
+    Request("min_p(0.05)"),
+    Request("top_a(0.3)"),
+    Request("top_n_sigma(2)"),
+    Request("epsilon(0.01)"),
+    Request("eta(0.02)"),
+    Request("p_less()"),
+    Request("top_h(0.6)"),
+    Request("typical(0.5)"),
+    Request("tail_free(0.9)"),
+    Request("xtc(1, 0.02)"),
+    Request("temperature(3)"),  # above what OpenAI's API allows
+    Request("dynamic_temperature(0.5, 2)"),
+    Request("quadratic_smoothing(0.3)"),
+    Request("temperature(2) | min_p(0.1)"),
+    Request("min_p(0.1) | temperature(2)"),
+]
+
+LISTED = [
+    Request('logit_bias({"q": 4, 40: -2.5})'),
+    Request('ban(["the", "abcd", [41]])', LOOP),
+    Request(f"logit_bias({{{END}: 40}}) | min_length(3)", LOOP, 6),
+]
+
+# With no cut, a row shows how often the rule saw every token: one too many or too few cannot hide.
+HISTORY = [
+    Request('frequency_penalty(0.7, scope="all")', LOOP, 6),
+    Request('frequency_penalty(0.7, scope="all")', "x", 6),
+    Request('frequency_penalty(0.7, scope="all", window=3)', LOOP, 6),
+    Request(f"{FEW} | frequency_penalty(0.7)", LOOP, 6),
+    Request(f"{FEW} | presence_penalty(1.5)", LOOP, 6),
+    Request("repetition_penalty(1.5)", LOOP, 6),
+    Request('repetition_penalty(1.5, scope="output", window=2)', LOOP, 6),
+    Request(f"{FEW} | no_repeat_ngram(3)", "abcacbab", 8),
+    Request(f"{FEW} | dry(0.8)", "abcacbabca", 8),
+    Request("dry(0.8)", "abc: abcd abc: abc"),  # a breaker shortens the repeat
+    Request(f"{FEW} | dry(0.3) | min_p(0.001) | xtc(1, 0.01) | temperature(1.2)", "abcacbabca", 8),
+    Request("top_k(30) | frequency_penalty(1) | top_p(0.9)", LOOP, 6),
+]
+
+GREEDY = [
+    Request(f"{FEW} | dry(2) | temperature(0)", "abcacbabca", 12),
+    Request(f"{FEW} | frequency_penalty(2) | temperature(0)", LOOP, 12),
+]
+
+# The seed decides these chains' own choices, in the same way in every engine.
+SEEDED = [
+    Request("top_k(3) | xtc(0.5, 0.1)", max_tokens=12, seed=1),
+    Request("mirostat(3, 0.5)", max_tokens=12, seed=2),
+    Request("min_p(0.05) | adaptive_p(0.2, 0.5)", max_tokens=12, seed=3),
+]
+
+CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED
+
+
+def name(request):
+    return request.chain.replace(FEW, "few") or "empty"

@@ -1,0 +1,41 @@
+"""The cases cover every sampler, and none of them would pass with a sampler left out."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import oracle
+import samplers
+from integration_tests.conformance import cases, checks, tokens
+from integration_tests.conformance.driver import Reply
+from samplers import hooks
+
+
+def by_the_oracle(request):
+    """The reply of a faultless engine."""
+    output, rows = [], []
+    while len(output) < request.max_tokens and tokens.END not in output:
+        *_, (state, raw) = checks.steps(request, [*output, tokens.PAD])
+        rows.append(checks.expected(state, raw))
+        output.append(oracle.draw(state, rows[-1]))
+    return Reply(output, np.array(rows))
+
+
+def test_every_built_in_sampler_has_a_case():
+    used = {type(sampler) for case in cases.CASES for sampler in samplers.parse(case.chain)}
+    built_in = {
+        kind for kind in hooks.samplers().values() if kind.__module__.startswith("samplers")
+    }
+    assert used == built_in
+
+
+@pytest.mark.parametrize("case", cases.CASES, ids=cases.name)
+def test_a_case_fails_without_any_one_of_its_samplers(case):
+    checks.assert_conforms(case, by_the_oracle(case))
+    chain = list(samplers.parse(case.chain))
+    for index in range(len(chain)):
+        rest = samplers.Chain(*chain[:index], *chain[index + 1 :])
+        reply = by_the_oracle(dataclasses.replace(case, chain=str(rest)))
+        with pytest.raises(AssertionError):
+            checks.assert_conforms(case, reply)
