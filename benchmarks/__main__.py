@@ -19,12 +19,16 @@ from benchmarks.parts import (
     step,
     threads,
     truncation,
+    vllm,
 )
 from benchmarks.peers import LlamaCpp
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part
-    for part in (chains, truncation, step, sample, threads, mixed, memory, startup, repeats, add)
+    for part in (
+        *(chains, truncation, step, sample, threads, mixed, memory, startup, repeats, add),
+        vllm,
+    )
 }
 
 

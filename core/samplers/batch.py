@@ -12,7 +12,7 @@ from samplers import backends
 from samplers.arrays import Ops, ops_for
 from samplers.backends.interface import Plan, Program, Row
 from samplers.errors import NoLiveTokenError, SamplerError, quote
-from samplers.history import History, complete
+from samplers.history import Completer, History
 from samplers.lowering import lower
 from samplers.memory import Memory
 from samplers.parsing import ChainLike, parse
@@ -55,7 +55,7 @@ class Batch:
         self._tokenizer, self._backend = tokenizer, backend
         self._requests: dict[Hashable, _Request] = {}
         self._programs: weakref.WeakValueDictionary[Any, Program] = weakref.WeakValueDictionary()
-        self._store, self._memory = TokenStore(), Memory()
+        self._store, self._memory, self._complete = TokenStore(), Memory(), Completer()
         self._lineup: _Lineup | None = None
 
     def add(
@@ -195,7 +195,7 @@ class Batch:
             # No backend need prepare for a batch without rows.
             backend = backends.choose(self._backend if rows else "array", xp, logits)
             plan = backend.plan(xp, rows, logits, self._memory)
-            reads_tokens = any(row.program.reads_tokens for row in rows)
+            reads_tokens = any(row.program.reach for row in rows)
             lineup = self._lineup = _Lineup((kind, keys), xp, plan, tapes, reads_tokens)
         return lineup
 
@@ -205,7 +205,7 @@ class Batch:
                 raise SamplerError(
                     "Pass drafts= or history=, not both: a History has its own drafts."
                 )
-            return complete(given, len(lineup.tapes))
+            return self._complete(given, len(lineup.tapes))
         if drafts is not None:
             rows = _one_per_row("drafts", drafts, len(lineup.tapes))
             drafts = [as_tokens("each row's drafts", tokens) for tokens in rows]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,32 @@ class History:
     per row. A backend may read no more, and on a device it does that much work."""
 
 
-def complete(history: History, rows: int) -> History:
-    """`history` with its defaults filled in, once its shapes and types have been checked."""
-    if not isinstance(history, History):
-        raise SamplerError(f"history must be a samplers.History; got {quote(history)}.")
+_arrays_of = operator.attrgetter("tokens", "drafts", *PER_ROW)
+
+
+class Completer:
+    """Checks a `History` and fills in its defaults; only once, while it holds the same arrays."""
+
+    def __init__(self) -> None:
+        self._given: tuple[Any, ...] = ()
+        self._completed: History | None = None
+
+    def __call__(self, history: History, rows: int) -> History:
+        if not isinstance(history, History):
+            raise SamplerError(f"history must be a samplers.History; got {quote(history)}.")
+        given, completed = _arrays_of(history), self._completed
+        is_same = all(map(operator.is_, given, self._given))
+        if completed is None or not is_same or len(completed.max_length) != rows:
+            completed = _complete(history, rows)
+            # Lists and other sequences were copied, so a change to one would go unseen.
+            is_shared = all(f is None or isinstance(f, int) or hasattr(f, "dtype") for f in given)
+            self._given, self._completed = (given, completed) if is_shared else ((), None)
+        room = completed.tokens.shape[1] + completed.drafts.shape[0]
+        completed.max_length = _length_bounds(history.max_length, rows, room)
+        return completed
+
+
+def _complete(history: History, rows: int) -> History:
     tokens = _integers("tokens", history.tokens, dimensions=2)
     drafts = np.zeros(0, np.int64) if history.drafts is None else history.drafts
     drafts = _integers("drafts", drafts, dimensions=1)
@@ -66,8 +89,7 @@ def complete(history: History, rows: int) -> History:
     _check_on_host("slots", columns["slots"], len(tokens) - 1)
     _check_on_host("ends", columns["ends"], tokens.shape[1])
     _check_on_host("draft_ends", columns["draft_ends"], len(drafts))
-    bounds = _length_bounds(history.max_length, rows, tokens.shape[1] + len(drafts))
-    return History(tokens, drafts=drafts, max_length=bounds, **columns)
+    return History(tokens, drafts=drafts, max_length=[0] * rows, **columns)
 
 
 def _check_on_host(name: str, column: Any, most: int) -> None:
@@ -81,12 +103,12 @@ def _check_on_host(name: str, column: Any, most: int) -> None:
 def _length_bounds(given: Any, rows: int, room: int) -> list[int]:
     given = given.tolist() if isinstance(given, np.ndarray | np.integer) else given
     bounds = given if isinstance(given, list | tuple) else [room if given is None else given] * rows
-    if len(bounds) != rows or not all(isinstance(bound, int) and bound >= 0 for bound in bounds):
+    if len(bounds) != rows or set(map(type, bounds)) != {int} or min(bounds) < 0:
         raise SamplerError(
             "history.max_length must be an integer of at least 0, a list of one for each row, or "
             f"None; got {quote(given)}."
         )
-    return [min(bound, room) for bound in bounds]
+    return list(bounds) if max(bounds) <= room else [min(bound, room) for bound in bounds]
 
 
 def _integers(name: str, values: Any, dimensions: int) -> Any:

@@ -129,18 +129,19 @@ class Intake:
         """What stands under `samplers`: a preset, chain text, settings, or llama.cpp's order."""
         if isinstance(value, Mapping):
             return value
-        if not isinstance(value, str):
-            return {"samplers": value}
-        if value in self._presets:
-            return self._presets[value]
-        if (settings := settings_in_text(value)) is not None:
-            return settings
-        if "(" in value:
-            return _parse_text(value)
-        if not value.strip():
-            return {}
+        if isinstance(value, str):
+            if value in self._presets:
+                return self._presets[value]
+            if (settings := settings_in_text(value)) is not None:
+                return settings
+            if "(" in value:
+                return _parse_text(value)
+            if not value.strip():
+                return {}
         order = Settings({"samplers": value})
-        if run_order(order, detect(order, "").order).unknown:
+        unknown = run_order(order, detect(order, "").order).unknown
+        # Like llama.cpp, pass over a name in a list that only another of its releases knows.
+        if unknown and not (isinstance(value, list) and len(unknown) < len(value)):
             raise SamplerError(
                 "samplers must be chain text, such as 'min_p(0.05)', a preset's name or "
                 f"llama.cpp's order; got {quote(value)}.{suggestion(value, self._presets)} "

@@ -178,3 +178,25 @@ def test_a_place_outside_the_arrays_reads_nothing_beyond_them(runner, field, val
 def test_a_malformed_history_is_refused(runner, history, message):
     with pytest.raises(SamplerError, match=message):
         counted(runner, history)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_history_that_changes_in_place_is_read_anew(runner, dtype):
+    batch = runner.batch("presence_penalty(1)")
+    tokens = runner.integers([[0, 1, 2, 3], [3, 2, 1, 0]], dtype)
+    slots, prompt_ends, ends = (runner.integers([n], dtype) for n in (0, 1, 2))
+    history = History(tokens, slots=slots, prompt_ends=prompt_ends, ends=ends, max_length=2)
+
+    def penalised():
+        result = batch.process(runner.logits([[0] * 4]), history=history)
+        return [token for token, logit in enumerate(result[0].tolist()) if logit]
+
+    assert penalised() == [1]
+    ends[0], history.max_length = 4, 4
+    assert penalised() == [1, 2, 3]
+    slots[0], prompt_ends[0] = 1, 2
+    assert penalised() == [0, 1]
+    history.prompt_ends = [3]
+    assert penalised() == [0]
+    history.prompt_ends[0] = 1
+    assert penalised() == [0, 1, 2]

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from samplers import limits
 from samplers.arrays import Array, Ops
 from samplers.history import History
 from samplers.primitives import Ban, Draw, HistoryEdit, Primitive
@@ -23,13 +24,20 @@ class Program:
     greedy: bool
 
     @functools.cached_property
-    def reads_tokens(self) -> bool:
-        return any(isinstance(step, HistoryEdit | Ban) for step in self.steps)
+    def reach(self) -> int:
+        """How many of the newest tokens it may read."""
+        return max(map(_reach, self.steps), default=0)
 
     @property
     def draw(self) -> Draw | None:
         last = self.steps[-1] if self.steps else None
         return last if isinstance(last, Draw) else None
+
+
+def _reach(step: Primitive) -> int:
+    if isinstance(step, HistoryEdit):
+        return limits.INTEGER if step.window is None else step.window
+    return limits.SEQUENCE if isinstance(step, Ban) else 0
 
 
 class Row(NamedTuple):
@@ -43,7 +51,7 @@ class Plan(Protocol):
 
     The logits have at least one row, and every field of the history is filled in. `process` and
     `sample` may write to the logits. A row with no live token draws -1. If the same `History`
-    object comes again, only its tokens, the values in its `ends` and its `max_length` have changed.
+    object comes again, only the values in its arrays and its `max_length` have changed.
     """
 
     def process(self, logits: Array, history: History) -> Array: ...

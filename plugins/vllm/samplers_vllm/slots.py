@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,16 @@ from samplers import Batch, ChainLike, History
 _NO_CHAIN = _NO_TOKEN = -1
 
 
+@dataclasses.dataclass(slots=True)
+class _Lineup:
+    """What a step can reuse while the same requests come in the same order."""
+
+    slots: list[int]
+    keys: tuple[int, ...]
+    has_chains: bool
+    history: History | None = None
+
+
 class Slots:
     """`states` is vLLM's `LogitsProcRequestState`. A request has up to `most_rows` rows in a step.
 
@@ -23,21 +34,23 @@ class Slots:
     def __init__(self, states: Any, most_rows: int, batch: Batch) -> None:
         self._states, self._most_rows, self._batch = states, most_rows, batch
         self._batch.add(_NO_CHAIN, None)
-        self._keys = np.full(states.max_num_reqs, _NO_CHAIN)
+        self._lineup: _Lineup | None = None
+        # Without drafts the host's bounds are exact, which on a CPU spares the step all of torch.
+        self._bounds_are_ends = most_rows == 1 and states.device.type == "cpu"
         self._ending: set[int] = set()
         self._forced = torch.full((states.max_num_reqs,), _NO_TOKEN, device=states.device)
 
     def clear(self, slot: int) -> None:
         if slot in self._batch:
             self._batch.remove(slot)
-            self._keys[slot] = _NO_CHAIN
+            self._lineup = None
         if slot in self._ending:
             self._ending.remove(slot)
             self._forced[slot].fill_(_NO_TOKEN)
 
     def add(self, slot: int, chain: ChainLike, seed: int, end_tokens: Sequence[int] | None) -> None:
         self._batch.add(slot, chain, seed=seed, end_tokens=end_tokens)
-        self._keys[slot] = slot
+        self._lineup = None
 
     def end(self, slot: int, token: int) -> None:
         """Leave the request only its end token: a processor has no other way to end one."""
@@ -46,25 +59,36 @@ class Slots:
 
     def step(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
         """`ctx` is vLLM's `LogitsContext`."""
-        keys = self._keys[ctx.idx_mapping_np]
-        if (keys != _NO_CHAIN).any():
-            bounds = ctx.seq_lens_upper_bound_np[: len(keys)]
-            if len(logits) == len(keys):
-                history = self._history(ctx.expanded_idx_mapping, ctx.pos + 1, bounds)
-                logits = self._batch.process(logits, keys, history=history)
-            else:
-                logits = self._step_with_drafts(logits, ctx, keys, bounds)
-        if self._ending and not self._ending.isdisjoint(ctx.idx_mapping_np.tolist()):
+        slots, lineup = ctx.idx_mapping_np.tolist(), self._lineup
+        if lineup is None or lineup.slots != slots:
+            keys = tuple(slot if slot in self._batch else _NO_CHAIN for slot in slots)
+            lineup = self._lineup = _Lineup(slots, keys, any(key != _NO_CHAIN for key in keys))
+        if lineup.has_chains:
+            step = self._plain_step if logits.shape[0] == len(slots) else self._step_with_drafts
+            logits = step(logits, ctx, lineup)
+        if self._ending and not self._ending.isdisjoint(slots):
             _force(logits, self._forced[ctx.expanded_idx_mapping][:, None])
         return logits
 
-    def _step_with_drafts(
-        self, logits: torch.Tensor, ctx: Any, keys: Any, bounds: Any
-    ) -> torch.Tensor:
+    def _plain_step(self, logits: torch.Tensor, ctx: Any, lineup: _Lineup) -> torch.Tensor:
+        if lineup.history is None:
+            slots = ctx.expanded_idx_mapping.to(torch.int64, copy=True)
+            ends = torch.empty_like(slots)
+            lineup.history = self._history(slots, ends.numpy() if self._bounds_are_ends else ends)
+        history, bounds = lineup.history, ctx.seq_lens_upper_bound_np[: len(lineup.keys)]
+        if self._bounds_are_ends:
+            history.ends[:] = bounds
+        else:
+            torch.add(ctx.pos, 1, out=history.ends)
+        history.max_length = bounds.tolist()
+        return self._batch.process(logits, lineup.keys, history=history)
+
+    def _step_with_drafts(self, logits: torch.Tensor, ctx: Any, lineup: _Lineup) -> torch.Tensor:
         """Only the device knows how many rows each request has, unless all have the most.
 
         So each request with a chain gets the same number, by repeating its last row.
         """
+        keys, bounds = np.array(lineup.keys), ctx.seq_lens_upper_bound_np[: len(lineup.keys)]
         width = min(self._most_rows, len(logits) - len(keys) + 1)
         if len(logits) == len(keys) * self._most_rows:
             rows = torch.arange(len(logits), device=logits.device)
@@ -79,16 +103,16 @@ class Slots:
     def _draft_history(self, ctx: Any, rows: torch.Tensor, bounds: Any) -> History:
         """A request's first row feeds its last stored token, and each later row one draft."""
         drafted = ctx.expanded_local_pos[rows]
-        history = self._history(ctx.expanded_idx_mapping[rows], ctx.pos[rows] + 1 - drafted, bounds)
+        history = self._history(ctx.expanded_idx_mapping[rows], ctx.pos[rows] + 1 - drafted)
         history.drafts, history.draft_ends = ctx.input_ids, rows + 1
-        history.draft_starts = history.draft_ends - drafted
+        history.draft_starts, history.max_length = history.draft_ends - drafted, bounds
         return history
 
-    def _history(self, slots: torch.Tensor, ends: torch.Tensor, bounds: Any) -> History:
+    def _history(self, slots: torch.Tensor, ends: Any) -> History:
         # vLLM binds `prompt_len.gpu` anew as requests arrive.
-        prompt_ends = self._states.prompt_len.gpu.index_select(0, slots)
+        prompt_ends = self._states.prompt_len.gpu.index_select(0, slots).long()
         tokens = self._states.all_token_ids.gpu
-        return History(tokens, slots=slots, prompt_ends=prompt_ends, ends=ends, max_length=bounds)
+        return History(tokens, slots=slots, prompt_ends=prompt_ends, ends=ends)
 
 
 def _rows_of(requests: torch.Tensor, places: torch.Tensor, width: int) -> torch.Tensor:

@@ -26,7 +26,7 @@ _FLOAT32, _BFLOAT16 = DTYPES.index("float32"), DTYPES.index("bfloat16")
 
 # Three arrays of a `Code`, each as an address and a length, and then the facts of one row.
 _CODE = ("steps", "step_count", "ids", "id_count", "floats", "float_count")
-_FACTS = ("reads_row", "reads_tokens", "greedy", "key_low", "key_high", "number_address")
+_FACTS = ("reads_row", "reach", "greedy", "key_low", "key_high", "number_address")
 JOB = np.dtype([(name, "i8") for name in _CODE + _FACTS])
 
 
@@ -120,8 +120,8 @@ def compiled() -> Callable[..., None]:
             dice = draw.dice_at((job.key_low, job.key_high), position, job.greedy != 0)
             if task & PROCESS and job.step_count:
                 start, length = (0, 0)
-                if job.reads_tokens:
-                    start, length = row_tokens(source[0], number, spare)
+                if job.reach:
+                    start, length = row_tokens(source[0], number, job.reach, spare)
                 tokens = array_at(start, length, np.int64)
                 _process_row(logits, job, tokens, position, dice, scratch)
             if task & DRAW:

@@ -42,7 +42,7 @@ class CpuPlan:
         jobs = [(*_job(row.program), *row.key, first + 4 * n) for n, row in enumerate(rows)]
         self._jobs = np.array(jobs, entry.JOB)
         self._tokens: Tokens | None = None
-        self._token_readers = int(self._jobs["reads_tokens"].sum())
+        self._token_readers = np.count_nonzero(self._jobs["reach"])
         self._row_readers = int(self._jobs["reads_row"].sum())
 
     def process(self, logits: Array, history: History) -> Array:
@@ -68,14 +68,14 @@ class CpuPlan:
         if stride != self._itemsize and self._vocab > 1:
             return self._run_on_copy(task, logits, history, drawn)
         tokens = self._tokens
-        if tokens is None or tokens.history is not history:
+        if tokens is None or (tokens.history is not history and taken is None):
             tokens = self._tokens = locate(history)
         if taken is None and self._may_share:
             return self._share(task, logits, history, drawn)
         vocab, scratch = _scratch.held
         if vocab != self._vocab:
             vocab, scratch = _scratch.held = self._vocab, new_scratch(self._vocab)
-        spare = np.empty(tokens.spare, np.int64) if tokens.spare else _NOTHING
+        spare = _NOTHING if tokens.is_plain else np.empty(max(*history.max_length, 1), np.int64)
         return self._kernel(
             task, address, row_stride, vocab, self._dtype, self._jobs, tokens.source,
             drawn, _NOTHING if taken is None else taken, scratch, spare,
@@ -100,7 +100,5 @@ def _job(program: Program) -> tuple[int, ...]:
         code = encode(program.steps)
         places = [number for array in code for number in (array.ctypes.data, len(array))]
         reads_row = not all(isinstance(step, Edit) for step in program.steps)
-        _encoded.setdefault(
-            program, (code, (*places, reads_row, program.reads_tokens, program.greedy))
-        )
+        _encoded.setdefault(program, (code, (*places, reads_row, program.reach, program.greedy)))
     return _encoded[program][1]

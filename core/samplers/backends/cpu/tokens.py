@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,24 +21,23 @@ SOURCE = np.dtype([(name, "i8") for name in (*_TOKENS, "draft_count", "drafts", 
 class Tokens(NamedTuple):
     """A `History` as the kernel takes it."""
 
-    history: History
+    history: History | None  # None if some arrays are copies, which hold for one step
     arrays: tuple[Any, ...]  # held because `source` has their addresses
     source: Any
-    spare: int  # tokens of room for a row that must be copied to be read
+    is_plain: bool  # otherwise a row must be copied to be read
 
 
 def locate(history: History) -> Tokens:
     try:
-        tokens = np.asarray(history.tokens)
-        lists = [np.ascontiguousarray(getattr(history, f), np.int64) for f in ("drafts", *PER_ROW)]
+        tokens, *given = (np.asarray(getattr(history, f)) for f in ("tokens", "drafts", *PER_ROW))
     except TypeError:
         raise SamplerError("The logits are on the host, so the history must be too.") from None
-    drafts = len(lists[0])
+    lists = [np.ascontiguousarray(array, np.int64) for array in given]
+    drafts, is_shared = len(lists[0]), all(map(operator.is_, lists, given))
     place = tokens.ctypes.data, *tokens.strides, tokens.itemsize, *tokens.shape
     source = np.array([(*place, drafts, *[array.ctypes.data for array in lists])], SOURCE)
     is_plain = tokens.itemsize == tokens.strides[1] == 8 and not drafts
-    spare = 0 if is_plain else max(*history.max_length, 1)
-    return Tokens(history, (tokens, *lists), source, spare)
+    return Tokens(history if is_shared else None, (tokens, *lists), source, is_plain)
 
 
 @lanewise
@@ -52,8 +52,8 @@ def row_position(source: Any, number: int) -> int:
 
 
 @kernel
-def row_tokens(source: Any, number: int, spare: Ints) -> tuple[Any, int]:
-    """The address and length of a row's tokens as int64, copied to `spare` if need be.
+def row_tokens(source: Any, number: int, reach: int, spare: Ints) -> tuple[Any, int]:
+    """The address and length of a row's tokens as int64. If need be, the newest `reach` are copied.
 
     Bounds are clamped, so that a wrong `History` cannot reach outside its arrays.
     """
@@ -65,13 +65,22 @@ def row_tokens(source: Any, number: int, spare: Ints) -> tuple[Any, int]:
     first_cell = source.address + slot * source.slot_stride
     if len(spare) == 0:
         return first_cell + 8 * start, end - start
-    first = len(spare)
-    while first and draft_end > draft_start:
-        first, draft_end = first - 1, draft_end - 1
-        spare[first] = _entry(source.drafts, draft_end)
-    while first and end > start:
-        first, end = first - 1, end - 1
-        cell = first_cell + end * source.stride
-        is_long = source.itemsize == 8
-        spare[first] = array_at(cell, 1, np.int64)[0] if is_long else array_at(cell, 1, np.int32)[0]
-    return np.int64(spare.ctypes.data) + 8 * first, len(spare) - first
+    room = min(len(spare), reach)
+    drafted = min(draft_end - draft_start, room)
+    stored = min(end - start, room - drafted)
+    _widen(first_cell + (end - stored) * source.stride, source, spare[:stored])
+    for at in range(drafted):
+        spare[stored + at] = _entry(source.drafts, draft_end - drafted + at)
+    return np.int64(spare.ctypes.data), stored + drafted
+
+
+@kernel
+def _widen(address: int, source: Any, target: Ints) -> None:
+    if source.itemsize == source.stride == 4:  # as engines hold them; this loop is vectorised
+        tokens = array_at(address, len(target), np.int32)
+        for at in range(len(target)):
+            target[at] = tokens[at]
+        return
+    for at in range(len(target)):
+        cell, is_long = address + at * source.stride, source.itemsize == 8
+        target[at] = array_at(cell, 1, np.int64)[0] if is_long else array_at(cell, 1, np.int32)[0]

@@ -11,7 +11,7 @@ from samplers.backends.array.plan import ArrayPlan
 from samplers.backends.interface import Program, Row
 from samplers.backends.triton.plan import TritonPlan
 from samplers.backends.triton.scratch import scratch_on
-from samplers.history import History, complete
+from samplers.history import Completer, History
 from samplers.memory import Memory, remembering
 
 # The programs are short, so that no step hides a fault in an earlier one.
@@ -62,7 +62,7 @@ def _compare(xp: Ops, dtype: torch.dtype, vocab: int) -> str | None:
     rows = [Row(one, (1, 2), memory.take_slot() if one.draw else 0) for one in programs]
     values, tokens = inputs(vocab)
     logits = xp.upload(np.tile(values, (len(rows), 1))).to(dtype)
-    history = complete(History(np.tile(tokens, (len(rows), 1)), prompt_ends=3), len(rows))
+    history = Completer()(History(np.tile(tokens, (len(rows), 1)), prompt_ends=3), len(rows))
     ours, reference = TritonPlan(xp, rows, logits, memory), ArrayPlan(xp, rows)
     expected = remembering(reference, xp, rows, memory).process(logits.clone(), history)
     drawn = ours.sample(logits, history)

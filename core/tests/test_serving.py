@@ -1,0 +1,139 @@
+"""From a request to a chain, as the servers' adapters do it."""
+
+import re
+
+import pytest
+
+from samplers import SamplerError, parse
+from samplers.serving import NEUTRAL, Intake, is_setting
+
+PRESETS = {"wild": "min_p(0.1) | temperature(3)", "calm": {"dry_multiplier": 1, "temp": 0.5}}
+FIELDS = {"temperature": 0.7, "top_k": 40, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.1}
+OWN = "temperature(0.7) | min_p(0.05) | top_k(40) | top_p(0.9)"
+
+
+def intake(default=None):
+    return Intake("min_p top_k top_p", PRESETS, default)
+
+
+CHAINS = [
+    # Nothing of ours.
+    ({}, FIELDS, None),
+    ({"samplers": ""}, FIELDS, None),
+    ({"dry_multiplier": None, "api_type": "vllm"}, FIELDS, None),
+    # Chain text is all.
+    ({"samplers": "xtc(1)"}, FIELDS, "xtc(1)"),
+    ({"samplers": "xtc(1)", "dry_multiplier": 1}, FIELDS, "xtc(1)"),
+    ({"samplers": "wild"}, FIELDS, PRESETS["wild"]),
+    # But for a wish to be greedy.
+    (
+        {"samplers": "xtc(1) | dry(1) | temperature(2) | ban([[1]]) | mirostat()"},
+        {"temperature": 0},
+        "dry(1) | ban([[1]]) | temperature(0)",
+    ),
+    ({"samplers": "xtc(1) | temperature(0)"}, {"temperature": 0}, "temperature(0)"),
+    ({"samplers": "xtc(1) | temperature(0)"}, NEUTRAL, "xtc(1) | temperature(0)"),
+    # Flat settings add, and what the engine runs keeps its order.
+    ({"dry_multiplier": 0}, FIELDS, f"repetition_penalty(1.1) | {OWN}"),
+    ({"DRY_multiplier": 1}, FIELDS, f"repetition_penalty(1.1) | dry(1) | {OWN}"),
+    ({"samplers": '{"dry_multiplier": 1}'}, NEUTRAL, "dry(1)"),
+    ({"samplers": "", "dry_multiplier": 1}, NEUTRAL, "dry(1)"),
+    (
+        {"xtc_probability": 1, "nsigma": 2, "mirostat": 2, "rep_pen": 1},
+        FIELDS,
+        f"{OWN} | top_n_sigma(2) | xtc(1) | mirostat()",
+    ),
+    ({"repeat_penalty": 1.3}, {"repetition_penalty": 1.1}, "repetition_penalty(1.3)"),
+    ({"repeat_last_n": 9}, {"repetition_penalty": 1.1}, "repetition_penalty(1.1, window=9)"),
+    ({"top_a": 0.1, "api_type": "tabby"}, {"temperature": 2}, "temperature(2) | top_a(0.1)"),
+    (
+        {"top_a": 0.1, "temperature_last": True, "mirostat": 2},
+        {"temperature": 2},
+        "top_a(0.1) | temperature(2) | mirostat()",
+    ),
+    ({"samplers": "calm"}, {"top_k": 5}, "dry(1) | temperature(0.5) | top_k(5)"),
+    ({"samplers": "calm"}, {"temperature": 2}, "dry(1) | temperature(2)"),
+    # A tool that is named, or whose order is given, gets its own way.
+    (
+        {"samplers": ["top_p", "temperature"]},
+        {"temperature": 2, "top_p": 0.5},
+        "top_p(0.5) | temperature(2)",
+    ),
+    ({"samplers": "top_p;temp"}, {"temperature": 2, "top_p": 0.5}, "top_p(0.5) | temperature(2)"),
+    ({"dialect": "llamacpp"}, {"repetition_penalty": 2}, "repetition_penalty(2, window=64)"),
+    (
+        {"api_type": "aphrodite", "dry_multiplier": 1},
+        {"repetition_penalty": 2, "min_p": 0.1, "top_k": 5},
+        "dry(1) | repetition_penalty(2) | top_k(5) | min_p(0.1)",
+    ),
+]
+
+
+@pytest.mark.parametrize(("settings", "fields", "text"), CHAINS)
+def test_the_chain_of_a_request(settings, fields, text):
+    assert intake().chain_for(settings, fields) == (text and parse(text))
+
+
+def test_the_models_defaults_yield_to_all_else():
+    model = {"temperature": 0, "top_k": 20, "top_p": 0.8}
+    chain = intake().chain_for({"samplers": "calm"}, {"top_p": 1}, model)
+    assert chain == parse("dry(1) | temperature(0.5) | top_k(20)")
+    assert intake().chain_for({"samplers": "xtc(1)"}, {}, model) == parse("xtc(1)")
+
+
+DEFAULTS = [
+    ("wild", {}, {"top_k": None}, PRESETS["wild"]),
+    ("wild", {}, {"temperature": 1}, None),
+    ("xtc(1)", {"top_a": 0.1}, {}, "top_a(0.1)"),
+    ("xtc(1)", {"samplers": ""}, {}, None),
+    ("calm", {}, {}, "dry(1) | temperature(0.5)"),
+    ("calm", {"dry_multiplier": 2}, {"temperature": 1}, "dry(2)"),
+    ("calm", {"samplers": ""}, {}, None),
+    ("calm", {"samplers": "xtc(1)"}, {}, "xtc(1)"),
+    (None, {}, {}, None),
+]
+
+
+@pytest.mark.parametrize(("default", "settings", "fields", "text"), DEFAULTS)
+def test_the_default_yields_to_the_request(default, settings, fields, text):
+    server = intake(default)
+    if found := server.default_for(settings, fields):
+        settings = {**settings, "samplers": found}
+    assert server.chain_for(settings, fields) == (text and parse(text))
+
+
+REFUSED = [
+    ({"samplers": "wilde"}, "Did you mean 'wild'? This server's presets: wild, calm."),
+    ({"samplers": "min_p(2)"}, "min_p: p must be"),
+    ({"samplers": 5}, "samplers must be chain text"),
+    ({"samplers": ["min_p(0.1)"]}, "samplers must be chain text"),
+    ({"samplers": '{"dry_multipler": 1}'}, "Did you mean 'dry_multiplier'?"),
+    ({"dry_multiplier": float("nan")}, "Setting 'dry_multiplier' must be"),
+    ({"rep_pen": 1.1, "repeat_penalty": 1.2}, "their values disagree"),
+]
+
+
+@pytest.mark.parametrize(("settings", "message"), REFUSED)
+def test_bad_requests_are_refused(settings, message):
+    with pytest.raises(SamplerError, match=re.escape(message)):
+        intake().chain_for(settings, FIELDS)
+
+
+@pytest.mark.parametrize(
+    ("presets", "default", "message"),
+    [
+        (["a"], None, "presets must map names to chains"),
+        ({"a": "min_p(2)"}, None, "The preset 'a': min_p: p must be"),
+        ({"a": {"minp": 1}}, None, "The preset 'a': Unknown setting 'minp'"),
+        ({"a": 1}, None, "The preset 'a': it must be chain text or flat settings"),
+        (PRESETS, "wilde", "The default: samplers must be"),
+    ],
+)
+def test_a_bad_configuration_is_refused(presets, default, message):
+    with pytest.raises(SamplerError, match=re.escape(message)):
+        Intake("top_k top_p min_p", presets, default)
+
+
+def test_only_sampler_keys_are_settings():
+    keys = ["samplers", "XTC_probability", "dialect", "seed", "max_tokens", "session_id", 5]
+    assert list(filter(is_setting, keys)) == keys[:3]
