@@ -51,3 +51,23 @@ set_up() (
         rm "$venv/.installing"
     fi
 )
+
+# set_up_vllm FOLDER RELEASE
+# As set_up, for an environment in which that release of vLLM runs without a GPU.
+set_up_vllm() (
+    local venv="$root/$1" python stamp
+    python=$(find_python) || return
+    exec 9<"$root/integration_tests/vllm/rig"
+    "$python" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)'
+
+    [ -e "$venv/rig-versions" ] || echo "Installing vLLM $2 into $venv (about 3.5 GB)" >&2
+    PYTHON=$python RIG_VLLM=$2 bash "$root/integration_tests/vllm/rig/setup.sh" "$venv" >&2 || return
+    stamp="$(cksum <"$root/pyproject.toml") $root $2"
+    if [ "$(cat "$venv/.installed" 2>/dev/null)" != "$stamp" ]; then
+        # Not the `vllm` extra, which would bring in the CUDA libraries.
+        "$venv/bin/python" -m uv pip install --quiet --python "$venv/bin/python" \
+            --editable "$root" pytest "$(grep -i ^numba "$venv/rig-requirements.txt" || echo numba)" \
+            >&2 || return
+        echo "$stamp" >"$venv/.installed"
+    fi
+)

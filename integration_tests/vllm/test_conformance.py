@@ -1,0 +1,19 @@
+"""The conformance suite, through the `openai` client and `vllm serve`."""
+
+import pytest
+
+from integration_tests.conformance.suite import Conformance
+from integration_tests.vllm import history_rules
+
+
+@pytest.fixture(scope="module")
+def engine(server):
+    return server.engine
+
+
+class TestConformance(Conformance):
+    pass
+
+
+def test_greedy_output_under_history_rules_equals_transformers(engine, model_folder):
+    history_rules.assert_as_in_transformers(engine, model_folder)
