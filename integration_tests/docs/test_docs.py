@@ -2,18 +2,14 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
+from integration_tests.docs.pages import PAGES, ROOT, blocks
 from samplers import cli
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+# An engine that has an environment of its own runs its page's examples there.
+RUN_HERE = [p for p in PAGES if not (ROOT / "integration_tests" / p.stem / "test_page.py").exists()]
 
 
 def commands(page):
@@ -26,7 +22,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in RUN_HERE if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
@@ -34,7 +30,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, str(page), "exec"), namespace)
 
 
-@pytest.mark.parametrize("arguments", [c for p in PAGES for c in commands(p)], ids=" ".join)
+@pytest.mark.parametrize("arguments", [c for p in RUN_HERE for c in commands(p)], ids=" ".join)
 def test_commands_run(arguments, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)
     shorter = ["--max-tokens", "4"] if arguments[0] == "generate" else []
