@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import logging
 from collections.abc import Mapping
 from typing import Any
 
+from samplers import limits
 from samplers.chain import Chain
 from samplers.errors import SamplerError, quote, suggestion
 from samplers.parsing import parse_text, settings_in_text
@@ -43,8 +45,8 @@ _Flat = Mapping[str, Any]
 _ORDER_KEYS = "samplers sampler_priority sampler_order"
 _SETTINGS = NAMES | {"dialect", "api_type", "temperature_last", *_ORDER_KEYS.split()}
 _log = logging.getLogger("samplers")
-# One request may come to us many times: for each prompt, each sample and each preemption.
-_parse_text = functools.lru_cache(16)(parse_text)
+_MOST_BYTES = 4 * limits.TEXT_BYTES  # of a request's settings, with JSON's escapes
+_FEWEST_LETTERS = 5  # in llama.cpp's order as one word; a shorter one is more likely a mistake
 
 
 def is_setting(key: object) -> bool:
@@ -71,6 +73,8 @@ class Intake:
 
     def __init__(self, truncation: str, presets: Any = None, default: Any = None) -> None:
         self._dialect = _server_dialect(truncation)
+        # One request comes many times: for each prompt, each sample and each preemption.
+        self._answer = functools.lru_cache(16)(self._chain_or_refusal)
         if not isinstance(presets, Mapping | None):
             raise SamplerError(f"presets must map names to chains; got {quote(presets)}.")
         self._presets: dict[str, Chain | _Flat] = {}
@@ -87,14 +91,16 @@ class Intake:
 
         `model_fields` are the model's defaults, if the engine has not yet put them in `fields`.
         """
-        settings, fields = _present(settings), _present(fields)
-        spec = self._read(settings.pop("samplers", ""))
-        if isinstance(spec, Chain):
-            temperature = Settings(_overlaid(fields, settings)).get(TEMPERATURE, 1)
-            return as_greedy(spec) if temperature < GREEDY_BELOW else spec
-        if not spec and not settings.keys() - {"api_type"}:
-            return None
-        return self._fold(model_fields or {}, spec, fields, settings)
+        try:
+            request = json.dumps([settings, fields, model_fields or {}])
+        except (TypeError, ValueError, RecursionError) as error:
+            raise SamplerError(f"Settings must be plain JSON values: {error}") from None
+        if len(request) > _MOST_BYTES:
+            raise SamplerError(f"A chain may have at most {limits.TEXT_BYTES} bytes of text.")
+        answer = self._answer(request)
+        if isinstance(answer, str):
+            raise SamplerError(answer)
+        return answer
 
     def default_for(self, settings: _Flat, fields: _Flat) -> str | _Flat | None:
         """What to put under `samplers` for a request that has nothing there, if anything.
@@ -113,6 +119,23 @@ class Intake:
         """The chains of the presets and the default, for a server to try as it starts."""
         specs = [*self._presets.values(), self._default or {}]
         return [spec if isinstance(spec, Chain) else self._fold(spec) for spec in specs]
+
+    def _chain_or_refusal(self, request: str) -> Chain | str | None:
+        try:
+            return self._chain(*map(_present, json.loads(request)))
+        except SamplerError as error:
+            return str(error)
+
+    def _chain(self, settings: dict[str, Any], fields: _Flat, model_fields: _Flat) -> Chain | None:
+        spec = self._read(settings.pop("samplers", ""))
+        if isinstance(spec, Chain):
+            if "logit_bias" in settings:  # it acts beside chain text, as the engine's own does
+                spec = self._fold({"logit_bias": settings["logit_bias"]}) | spec
+            temperature = Settings(_overlaid(fields, settings)).get(TEMPERATURE, 1)
+            return as_greedy(spec) if temperature < GREEDY_BELOW else spec
+        if not spec and not settings.keys() - {"api_type"}:
+            return None
+        return self._fold(model_fields, spec, fields, settings)
 
     def _configured(self, what: str, spec: Any) -> Chain | _Flat:
         try:
@@ -135,13 +158,10 @@ class Intake:
             if (settings := settings_in_text(value)) is not None:
                 return settings
             if "(" in value:
-                return _parse_text(value)
+                return parse_text(value)
             if not value.strip():
                 return {}
-        order = Settings({"samplers": value})
-        unknown = run_order(order, detect(order, "").order).unknown
-        # Like llama.cpp, pass over a name in a list that only another of its releases knows.
-        if unknown and not (isinstance(value, list) and len(unknown) < len(value)):
+        if not _is_an_order(value):
             raise SamplerError(
                 "samplers must be chain text, such as 'min_p(0.05)', a preset's name or "
                 f"llama.cpp's order; got {quote(value)}.{suggestion(value, self._presets)} "
@@ -171,6 +191,16 @@ def _server_dialect(truncation: str) -> Dialect:
     rest = [name for name in native if name not in [*leading, *draws.split()]]
     order = Order(" ".join([*leading, *rest]), after=draws, temperature_last=temperatures)
     return dataclasses.replace(NATIVE, order=order)
+
+
+def _is_an_order(value: Any) -> bool:
+    order = Settings({"samplers": value})
+    unknown = run_order(order, detect(order, "").order).unknown
+    if isinstance(value, list):  # like llama.cpp, pass over what only its other releases know
+        return not unknown or len(unknown) < len(value)
+    word = str(value).strip()
+    is_letters = word.isalpha() and len(set(word)) == len(word) >= _FEWEST_LETTERS
+    return not unknown and (is_letters or ";" in word or "," in word)
 
 
 def _names_a_tool(settings: Settings) -> bool:

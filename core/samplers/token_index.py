@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import bisect
 import copy
+import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,11 @@ class TokenIndex:
 
     def _decode(self, tokenizer: Any, sequences: list[list[int]]) -> list[str]:
         if self._rust is None:
-            return [tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in sequences]
+            # Mistral's gives raw pieces, such as "<0x0A>", unless it may skip special tokens.
+            decode = functools.partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+            plain = [decode(ids, skip_special_tokens=True) for ids in sequences]
+            pairs = zip(sequences, plain, strict=True)
+            return [decode(ids) if text == plain[0] else text for ids, text in pairs]
         return self._rust.decode_batch(sequences, skip_special_tokens=False)
 
 
@@ -118,7 +123,8 @@ def index_of(tokenizer: Any) -> TokenIndex:
 
 
 def _count_added_tokens(tokenizer: Any) -> int:
-    return len(getattr(tokenizer, "added_tokens_decoder", ()))
+    added = getattr(tokenizer, "added_tokens_decoder", None)
+    return len(added) if isinstance(added, Mapping) else 0  # Mistral's is a method
 
 
 def _codes(text: str) -> NDArray[np.int32]:

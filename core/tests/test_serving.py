@@ -1,10 +1,11 @@
 """From a request to a chain, as the servers' adapters do it."""
 
+import contextlib
 import re
 
 import pytest
 
-from samplers import SamplerError, parse
+from samplers import SamplerError, parse, serving
 from samplers.serving import NEUTRAL, Intake, is_setting
 
 PRESETS = {"wild": "min_p(0.1) | temperature(3)", "calm": {"dry_multiplier": 1, "temp": 0.5}}
@@ -24,6 +25,7 @@ CHAINS = [
     # Chain text is all.
     ({"samplers": "xtc(1)"}, FIELDS, "xtc(1)"),
     ({"samplers": "xtc(1)", "dry_multiplier": 1}, FIELDS, "xtc(1)"),
+    ({"samplers": "xtc(1)", "logit_bias": [[1, False]]}, FIELDS, "ban([[1]]) | xtc(1)"),
     ({"samplers": "wild"}, FIELDS, PRESETS["wild"]),
     # But for a wish to be greedy.
     (
@@ -60,6 +62,7 @@ CHAINS = [
         "top_p(0.5) | temperature(2)",
     ),
     ({"samplers": "top_p;temp"}, {"temperature": 2, "top_p": 0.5}, "top_p(0.5) | temperature(2)"),
+    ({"samplers": "kypmt"}, {"temperature": 2, "top_p": 0.5}, "top_p(0.5) | temperature(2)"),
     ({"dialect": "llamacpp"}, {"repetition_penalty": 2}, "repetition_penalty(2, window=64)"),
     (
         {"api_type": "aphrodite", "dry_multiplier": 1},
@@ -105,6 +108,9 @@ def test_the_default_yields_to_the_request(default, settings, fields, text):
 REFUSED = [
     ({"samplers": "wilde"}, "Did you mean 'wild'? This server's presets: wild, calm."),
     ({"samplers": "min_p(2)"}, "min_p: p must be"),
+    *(({"samplers": word}, "samplers must be chain text") for word in ("dry", "temp", "tested")),
+    ({"samplers": parse("xtc(1)")}, "plain JSON values"),
+    ({"dry_sequence_breakers": "x" * 2**21}, "at most 262144 bytes"),
     ({"samplers": 5}, "samplers must be chain text"),
     ({"samplers": ["min_p(0.1)"]}, "samplers must be chain text"),
     ({"samplers": '{"dry_multipler": 1}'}, "Did you mean 'dry_multiplier'?"),
@@ -132,6 +138,16 @@ def test_bad_requests_are_refused(settings, message):
 def test_a_bad_configuration_is_refused(presets, default, message):
     with pytest.raises(SamplerError, match=re.escape(message)):
         Intake("top_k top_p min_p", presets, default)
+
+
+@pytest.mark.parametrize("text", ["min_p(0.1)", "min_p(2)"])
+def test_a_request_with_many_prompts_is_read_once(monkeypatch, text):
+    server, calls, parse_text = intake(), [], serving.parse_text
+    monkeypatch.setattr(serving, "parse_text", lambda text: calls.append(text) or parse_text(text))
+    for _ in range(3):
+        with contextlib.suppress(SamplerError):
+            server.chain_for({"samplers": text}, FIELDS)
+    assert calls == [text]
 
 
 def test_only_sampler_keys_are_settings():

@@ -31,7 +31,10 @@ def app(model_config):
         pytest.skip("this release of vLLM keeps its check of the API key elsewhere")
     app = FastAPI()
     app.state.vllm_config = SimpleNamespace(
-        model_config=model_config, speculative_config=None, additional_config={}
+        model_config=model_config,
+        speculative_config=None,
+        parallel_config=SimpleNamespace(enable_batch_sharded_sampling=False),
+        additional_config={},
     )
 
     @app.post(ROUTE)
@@ -119,6 +122,23 @@ def test_refusals(app, body, message):
     response = post(app, body)
     assert response.status_code == 400
     assert message in response.text
+
+
+def test_memory_is_refused_where_requests_move_between_ranks(app):
+    assert post(app, {"mirostat": 2}).status_code == 200
+    app.state.vllm_config.parallel_config.enable_batch_sharded_sampling = True
+    assert "batch-sharded" in post(app, {"mirostat": 2}).text
+
+
+@pytest.mark.parametrize(
+    ("body", "constraint"),
+    [
+        ({"json_schema": {"type": "null"}, "grammar": ""}, {"json": {"type": "null"}}),
+        ({"grammar": "root", "guided_grammar": "root"}, {"grammar": "root"}),
+    ],
+)
+def test_other_servers_constraints_become_vllms(app, body, constraint):
+    assert post(app, body).json() == {"structured_outputs": constraint}
 
 
 def test_it_bounds_what_it_reads(app):

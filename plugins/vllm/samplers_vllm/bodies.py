@@ -13,7 +13,13 @@ from samplers_vllm.params import TRUNCATION
 _Body = dict[str, Any]
 
 _LEFT_TO_VLLM = ("min_tokens", "bad_words")  # no model sets them, and they act before a chain
-_GUIDED = {"guided_json": "json", "guided_grammar": "grammar"}
+# Aphrodite's and llama.cpp's constraints, which vLLM would ignore.
+_GUIDED = {
+    "guided_json": "json",
+    "json_schema": "json",
+    "guided_grammar": "grammar",
+    "grammar": "grammar",
+}
 
 
 class Rewriter:
@@ -48,7 +54,7 @@ class Rewriter:
 
     def _try(self, chain: Chain) -> None:
         """Refuse now what the worker could only end in silence."""
-        engine.check_drafts(chain, self._config)
+        engine.check_memory(chain, self._config)
         Batch(self._tokenizer).add(0, chain, end_tokens=[0])  # which ones makes no difference
 
 
@@ -67,10 +73,10 @@ def _is_openai_bias(biases: Any) -> bool:
 def _map_guided(body: _Body) -> None:
     for key, kind in _GUIDED.items():
         if constraint := body.pop(key, None):  # SillyTavern sends empty ones for none
-            if body.get("structured_outputs"):
+            if body.get("structured_outputs") not in (None, {}, {kind: constraint}):
                 raise SamplerError(
                     f"{key} is a second constraint on the output. Send only one of "
-                    "guided_json, guided_grammar and structured_outputs."
+                    f"{', '.join(_GUIDED)} and structured_outputs."
                 )
             body["structured_outputs"] = {kind: constraint}
 

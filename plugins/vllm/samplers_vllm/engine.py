@@ -13,9 +13,15 @@ def tokenizer_of(vllm_config: Any) -> Any:
     return getattr(tokenizer, "transformers_tokenizer", tokenizer)  # inside Mistral's
 
 
-def check_drafts(chain: Chain, vllm_config: Any) -> None:
-    if chain.has_memory and vllm_config.speculative_config is not None:
-        raise SamplerError(
-            "mirostat and adaptive_p cannot follow speculative drafts, which this server uses. "
-            "Take them out of the chain."
-        )
+def check_memory(chain: Chain, vllm_config: Any) -> None:
+    obstacles = {
+        "speculative drafts": vllm_config.speculative_config is not None,
+        # Requests then move from rank to rank, and their memory does not.
+        "batch-sharded sampling": vllm_config.parallel_config.enable_batch_sharded_sampling,
+    }
+    for obstacle, is_used in obstacles.items():
+        if is_used and chain.has_memory:
+            raise SamplerError(
+                f"mirostat and adaptive_p cannot follow {obstacle}, which this server uses. "
+                "Take them out of the chain."
+            )

@@ -48,7 +48,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
             chain = params.chain_to_run(sampling_params)
             if not chain:
                 return False
-            engine.check_drafts(chain, self._config)
+            engine.check_memory(chain, self._config)
             seed = sampling_params.seed
             seed = self._seeds.getrandbits(64) if seed is None else seed
             self._slots.add(req_idx, chain, seed, end_tokens or None)
@@ -66,9 +66,9 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
 
 def _end_token(sampling_params: SamplingParams) -> int:
     """One on which vLLM stops, if there is one: `ignore_eos` may leave none."""
-    stopping = [sampling_params.eos_token_id, *(sampling_params.stop_token_ids or ())]
-    known = (t for t in [*stopping, *sorted(sampling_params.all_stop_token_ids)] if t is not None)
-    return next(known, 0)
+    if sampling_params.eos_token_id is not None:
+        return sampling_params.eos_token_id
+    return min(sampling_params.stop_token_ids or sampling_params.all_stop_token_ids, default=0)
 
 
 # Up to vLLM 0.33, V1 would refuse the class as "not a subclass", with no hint of the cause.

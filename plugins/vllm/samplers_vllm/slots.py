@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from samplers import Batch, ChainLike, History
+from samplers import Batch, ChainLike, History, SamplerError
 
 _NO_CHAIN = _NO_TOKEN = -1
 
@@ -35,27 +35,31 @@ class Slots:
         self._states, self._most_rows, self._batch = states, most_rows, batch
         self._batch.add(_NO_CHAIN, None)
         self._lineup: _Lineup | None = None
+        self._refused: tuple[Any, str] | None = None
         # Without drafts the host's bounds are exact, which on a CPU spares the step all of torch.
         self._bounds_are_ends = most_rows == 1 and states.device.type == "cpu"
-        self._ending: set[int] = set()
-        self._forced = torch.full((states.max_num_reqs,), _NO_TOKEN, device=states.device)
+        self._ending: dict[int, int] = {}  # the end token of each slot whose request has failed
 
     def clear(self, slot: int) -> None:
         if slot in self._batch:
             self._batch.remove(slot)
             self._lineup = None
-        if slot in self._ending:
-            self._ending.remove(slot)
-            self._forced[slot].fill_(_NO_TOKEN)
+        self._ending.pop(slot, None)
 
     def add(self, slot: int, chain: ChainLike, seed: int, end_tokens: Sequence[int] | None) -> None:
-        self._batch.add(slot, chain, seed=seed, end_tokens=end_tokens)
+        # A request with many prompts or samples must not make the batch wait for each refusal.
+        if self._refused and self._refused[0] == (chain, end_tokens):
+            raise SamplerError(self._refused[1])
+        try:
+            self._batch.add(slot, chain, seed=seed, end_tokens=end_tokens)
+        except SamplerError as error:
+            self._refused = (chain, end_tokens), str(error)
+            raise
         self._lineup = None
 
     def end(self, slot: int, token: int) -> None:
         """Leave the request only its end token: a processor has no other way to end one."""
-        self._ending.add(slot)
-        self._forced[slot].fill_(min(token, self._states.vocab_size - 1))
+        self._ending[slot] = min(token, self._states.vocab_size - 1)
 
     def step(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
         """`ctx` is vLLM's `LogitsContext`."""
@@ -66,8 +70,10 @@ class Slots:
         if lineup.has_chains:
             step = self._plain_step if logits.shape[0] == len(slots) else self._step_with_drafts
             logits = step(logits, ctx, lineup)
-        if self._ending and not self._ending.isdisjoint(slots):
-            _force(logits, self._forced[ctx.expanded_idx_mapping][:, None])
+        if self._ending and not self._ending.keys().isdisjoint(slots):
+            tokens = np.full(self._states.max_num_reqs, _NO_TOKEN)
+            tokens[list(self._ending)] = list(self._ending.values())
+            _force(logits, _upload(tokens, logits.device)[ctx.expanded_idx_mapping][:, None])
         return logits
 
     def _plain_step(self, logits: torch.Tensor, ctx: Any, lineup: _Lineup) -> torch.Tensor:
