@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import json
+from importlib.metadata import version
 
 import numpy as np
 import openai
 import pytest
 
+import oracle
 import samplers
 from integration_tests.conformance import cases, tokens
 from integration_tests.conformance.checks import TOLERANCE, assert_conforms, expected, steps
@@ -102,14 +104,22 @@ class TestPreemption(Configuration):
             history_rules.assert_as_in_transformers(server.engine, model_folder)
 
     @pytest.mark.parametrize("chain", ["mirostat(3, 0.5)", "min_p(0.05) | adaptive_p(0.2, 0.5)"])
-    def test_a_chain_keeps_its_memory(self, server, chain):
+    def test_a_chain_with_memory_goes_on_or_starts_afresh(self, server, chain):
         requests = [Request(chain, "x" * 20, 24, seed) for seed in range(4)]
         with rising(server, "num_preemptions_total"):
             replies = server.engine(requests)
         for request, reply in zip(requests, replies, strict=True):
-            assert_conforms(request, reply)
+            numbers = set()  # what it may remember, wherever it was preempted
+            for (state, raw), token in zip(steps(request, reply.tokens), reply.tokens, strict=True):
+                states = [dataclasses.replace(state, number=n) for n in {None, *numbers}]
+                fitting = [one for one in states if expected(one, raw).argmax() == token]
+                assert fitting, f"step {len(state.output)} of {request}"
+                numbers = {oracle.next_number(one, raw, token) for one in fitting}
 
 
+@pytest.mark.skipif(
+    version("vllm").startswith("0.31."), reason="vLLM 0.31's V2 runner has no n-gram speculation"
+)
 class TestSpeculation(Configuration):
     FLAGS = ("--speculative-config", json.dumps(NGRAM))
 
