@@ -137,12 +137,17 @@ class TestTensorParallel(Configuration):
     FLAGS = ("--tensor-parallel-size", "2")
 
     def test_the_ranks_agree_without_a_seed(self, server):
-        """Each rank feeds its half of the model with the token that it drew itself.
+        """The second rank looks up the upper half of the ids, for the token that it drew itself.
 
-        Had they parted, the later logits would no longer be those of the output that came back.
+        So with only such ids left, ranks that parted would give logits that do not belong to the
+        output, which is the first rank's.
         """
-        request, chosen = Request("top_k(5) | xtc(0.5, 0.02)", max_tokens=16), set()
-        sides = [dataclasses.replace(request, chain=f"top_k(5) | xtc({p}, 0.02)") for p in (0, 1)]
+        upper = dict.fromkeys(range(tokens.SIZE - 5, tokens.SIZE), 30)
+        request, *sides = (
+            Request(f"logit_bias({upper}) | top_k(5) | xtc({p}, 0.02)", max_tokens=16)
+            for p in (0.5, 0, 1)
+        )
+        chosen = set()
         for reply in server.engine([request] * 4):
             off, on = ([expected(*step) for step in steps(side, reply.tokens)] for side in sides)
             for seen, *rows in zip(reply.logprobs, off, on, strict=True):
