@@ -10,10 +10,12 @@ import numpy as np
 
 from samplers import backends
 from samplers.arrays import Ops, ops_for
-from samplers.backends.interface import Plan, Program, Row
+from samplers.backends.interface import Masks, Plan, Program, Row
 from samplers.errors import NoLiveTokenError, SamplerError, quote
 from samplers.history import Completer, History
 from samplers.lowering import lower
+from samplers.masks.masker import Constraint, Masker
+from samplers.masks.table import MaskTable
 from samplers.memory import Memory
 from samplers.parsing import ChainLike, parse
 from samplers.randomness import key_of
@@ -27,6 +29,7 @@ Tokens = Iterable[int]
 class _Request(NamedTuple):
     row: Row
     tape: Tape
+    constraint: Constraint | None
 
 
 class _Lineup(NamedTuple):
@@ -37,6 +40,7 @@ class _Lineup(NamedTuple):
     plan: Plan
     tapes: list[Tape]
     reads_tokens: bool
+    masker: Masker | None
 
 
 class Batch:
@@ -56,6 +60,7 @@ class Batch:
         self._requests: dict[Hashable, _Request] = {}
         self._programs: weakref.WeakValueDictionary[Any, Program] = weakref.WeakValueDictionary()
         self._store, self._memory, self._complete = TokenStore(), Memory(), Completer()
+        self._mask_table = MaskTable()
         self._lineup: _Lineup | None = None
 
     def add(
@@ -79,9 +84,10 @@ class Batch:
         if is_taken:
             raise SamplerError(f"The key {quote(key)} is in use. To reuse it, remove it first.")
         program, random_key = self._program(chain, end_tokens), key_of(seed)
+        constraint = Constraint(program.mask) if program.mask else None
         tape = self._store.add(as_tokens("prompt", prompt), as_tokens("output", output))
         slot = self._memory.take_slot() if program.draw else 0
-        self._requests[key] = _Request(Row(program, random_key, slot), tape)
+        self._requests[key] = _Request(Row(program, random_key, slot), tape, constraint)
         self._lineup = None
 
     def extend(self, key: Hashable, tokens: Tokens) -> None:
@@ -120,8 +126,9 @@ class Batch:
         lineup = self._line_up(logits, keys)
         if not lineup.tapes:
             return logits
-        history = self._history_for(lineup, drafts, history)
-        return lineup.plan.process(lineup.xp.writable(logits), history)
+        return lineup.plan.process(
+            lineup.xp.writable(logits), *self._inputs(lineup, drafts, history)
+        )
 
     def draw(
         self,
@@ -138,7 +145,7 @@ class Batch:
         lineup = self._line_up(logits, keys)
         if not lineup.tapes:
             return lineup.xp.zeros(0, "int64")
-        history = self._history_for(lineup, drafts, history)
+        history = self._history_for(lineup, _as_drafts(drafts, len(lineup.tapes)), history)
         return _checked(lineup.xp, lineup.plan.draw(logits, history))
 
     def sample(
@@ -153,8 +160,20 @@ class Batch:
         lineup = self._line_up(logits, keys)
         if not lineup.tapes:
             return lineup.xp.zeros(0, "int64")
-        history = self._history_for(lineup, drafts, history)
-        return _checked(lineup.xp, lineup.plan.sample(lineup.xp.writable(logits), history))
+        inputs = self._inputs(lineup, drafts, history)
+        return _checked(lineup.xp, lineup.plan.sample(lineup.xp.writable(logits), *inputs))
+
+    def forced(self, key: Hashable) -> list[int]:
+        """Tokens that a request's grammar forces next, for a loop that can skip their steps.
+
+        It goes by the tokens given to `add` and `extend`, and extends nothing.
+        """
+        request = self._request(key)
+        if request.constraint is None:
+            return []
+        if self._lineup and self._lineup.masker:
+            self._lineup.masker.forget_outputs()
+        return request.constraint.forced(self._store.on_host([request.tape], drafts=()))
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._requests
@@ -176,7 +195,7 @@ class Batch:
         signature = chain, vocabulary._end_tokens
         program = self._programs.get(signature)
         if program is None:
-            program = self._programs[signature] = Program(lower(chain, vocabulary), chain.greedy)
+            program = self._programs[signature] = Program.of(lower(chain, vocabulary), chain.greedy)
         return program
 
     def _line_up(self, logits: Any, keys: Any) -> _Lineup:
@@ -196,8 +215,26 @@ class Batch:
             backend = backends.choose(self._backend if rows else "array", xp, logits)
             plan = backend.plan(xp, rows, logits, self._memory)
             reads_tokens = any(row.program.reach for row in rows)
-            lineup = self._lineup = _Lineup((kind, keys), xp, plan, tapes, reads_tokens)
+            constraints = [request.constraint for request in requests]
+            masker = Masker(xp, constraints, self._mask_table) if any(constraints) else None
+            lineup = self._lineup = _Lineup((kind, keys), xp, plan, tapes, reads_tokens, masker)
         return lineup
+
+    def _inputs(
+        self, lineup: _Lineup, drafts: Any, given: History | None
+    ) -> tuple[History, Masks | None]:
+        drafts = _as_drafts(drafts, len(lineup.tapes))
+        history = self._history_for(lineup, drafts, given)
+        if lineup.masker is None:
+            return history, None
+        is_own = given is None
+        # Our own tokens are on the host already, so nothing need wait for a device.
+        source = (
+            self._store.on_host(lineup.tapes, drafts or ())
+            if is_own and not lineup.xp.on_host
+            else history
+        )
+        return history, lineup.masker.masks(source, is_committed=is_own)
 
     def _history_for(self, lineup: _Lineup, drafts: Any, given: History | None) -> History:
         if given is not None:
@@ -207,8 +244,6 @@ class Batch:
                 )
             return self._complete(given, len(lineup.tapes))
         if drafts is not None:
-            rows = _one_per_row("drafts", drafts, len(lineup.tapes))
-            drafts = [as_tokens("each row's drafts", tokens) for tokens in rows]
             return self._store.history_with(lineup.xp, lineup.tapes, lineup.reads_tokens, drafts)
         return self._store.history(lineup.xp, lineup.tapes, lineup.reads_tokens)
 
@@ -254,6 +289,12 @@ def _as_keys(keys: Any) -> tuple[Hashable, ...]:
         raise SamplerError(
             f"keys must be a list with a key for each row; got {quote(keys)}."
         ) from None
+
+
+def _as_drafts(drafts: Any, rows: int) -> list[Any] | None:
+    if drafts is None:
+        return None
+    return [as_tokens("each row's drafts", row) for row in _one_per_row("drafts", drafts, rows)]
 
 
 def _one_per_row(argument: str, values: Any, rows: int) -> Any:

@@ -14,7 +14,7 @@ from samplers import limits
 from samplers.arguments import REQUIRED, arguments_of, explain_refusal
 from samplers.errors import SamplerError, quote
 from samplers.lowering import count_stages, lower
-from samplers.primitives import Draw, Primitive
+from samplers.primitives import Draw, Mask, Primitive
 from samplers.text import write_call
 from samplers.vocabulary import StandInVocabulary, Vocabulary
 
@@ -64,6 +64,9 @@ class Sampler(metaclass=_RefusesClearly):
     def _spends(self) -> Mapping[limits.Budget, int]:
         return {}
 
+    def _check_on_server(self) -> None:
+        """Refuse what is fine in a script, but too costly to take from a stranger."""
+
     def __or__(self, other: Sampler | Chain) -> Chain:
         return Chain(self) | other
 
@@ -82,7 +85,7 @@ class Sampler(metaclass=_RefusesClearly):
 class Chain:
     """Samplers that run left to right. Immutable, hashable and picklable; `str` gives its text."""
 
-    __slots__ = ("_has_memory", "_samplers", "_text")
+    __slots__ = ("_has_grammar", "_has_memory", "_samplers", "_text")
 
     def __init__(self, *samplers: Sampler | Chain) -> None:
         for part in samplers:
@@ -107,6 +110,7 @@ class Chain:
         outline = lower(self, StandInVocabulary())
         _check_limit(_STAGES, count_stages(outline), limits.STAGES)
         self._has_memory = any(isinstance(step, Draw) for step in outline)
+        self._has_grammar = any(isinstance(step, Mask) for step in outline)
 
     @property
     def greedy(self) -> bool:
@@ -117,6 +121,11 @@ class Chain:
     def has_memory(self) -> bool:
         """Whether a step depends on earlier ones, which rules out beams and speculative drafts."""
         return self._has_memory
+
+    @property
+    def has_grammar(self) -> bool:
+        """Whether it constrains the output, for which the host must have the newest token."""
+        return self._has_grammar
 
     def __or__(self, other: Sampler | Chain) -> Chain:
         return Chain(self, other)

@@ -22,6 +22,7 @@ from samplers.primitives import (
     Draw,
     Edit,
     KeepEntropy,
+    Mask,
     PenalizeRepeats,
     Primitive,
     ScaleByEntropy,
@@ -46,6 +47,8 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
                     f"lists of token ids; got {quote(lowered)}."
                 )
             for step in lowered:
+                if isinstance(step, Mask):
+                    continue
                 if drawer:
                     raise SamplerError(
                         f"it cannot follow {drawer}, which draws the token. Move it earlier; a "
@@ -55,6 +58,8 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
         except SamplerError as error:
             raise SamplerError(f"{sampler.text_name}: {error}") from None
         steps += lowered
+        if sum(isinstance(step, Mask) for step in steps) > 1:
+            raise SamplerError(f"{sampler.text_name}: a chain may have only one grammar.")
     return tuple(steps)
 
 
@@ -64,7 +69,7 @@ def count_stages(steps: Sequence[Primitive]) -> int:
     Within a stage a row is only an interval of its values and a temperature.
     """
     stages, has_cut, has_ended = 0, False, True
-    for step in steps:
+    for step in (step for step in steps if not isinstance(step, Mask)):
         if has_ended or (has_cut and isinstance(step, Edit)):
             stages, has_cut = stages + 1, False
         has_cut |= isinstance(step, Cut | ScaleByEntropy)
@@ -74,7 +79,7 @@ def count_stages(steps: Sequence[Primitive]) -> int:
 
 
 def _is_sound(step: Any) -> bool:
-    if type(step) not in ALL:
+    if type(step) not in (*ALL, Mask):
         return False
     try:
         return all(_is_in_range(step, f) for f in dataclasses.fields(step)) and _has_its_own_bounds(
@@ -107,6 +112,8 @@ def _has_its_own_bounds(step: Primitive) -> bool:
             return is_bounded and _are_ids([token for phrase in step.phrases for token in phrase])
         case KeepEntropy():
             return 0 < step.count <= limits.RANKED
+        case Mask():
+            return callable(step.start)
         case Ceiling():
             return _are_ids(step.protected)
     return True

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samplers.arrays import Array, Ops
-from samplers.backends.interface import Plan, Row
+from samplers.backends.interface import Masks, Plan, Row
 from samplers.history import History
 
 DEPTH = 256  # entries for a request: the next position, and those that it can go back to
@@ -88,16 +88,18 @@ class _RememberingPlan:
         self._rows, self._slots = xp.upload(np.array(list(held))), xp.upload(np.array(slots))
         self._starts = xp.upload(np.clip(starts, -1e38, 1e38).astype(np.float32))[:, None]
 
-    def process(self, logits: Array, history: History) -> Array:
-        return self._run(self._plan.process, logits, history)
+    def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
+        return self._run(self._plan.process, logits, history, masks)
 
     def draw(self, logits: Array, history: History) -> Array:
         return self._plan.draw(logits, history)
 
-    def sample(self, logits: Array, history: History) -> Array:
-        return self._run(self._plan.sample, logits, history)
+    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
+        return self._run(self._plan.sample, logits, history, masks)
 
-    def _run(self, step: Callable[[Array, History], Array], logits: Array, history: History) -> Any:
+    def _run(
+        self, step: Callable[..., Array], logits: Array, history: History, masks: Masks | None
+    ) -> Any:
         xp, plan, rows = self._xp, self._plan, self._rows
 
         def column(values: Array) -> Array:
@@ -107,7 +109,7 @@ class _RememberingPlan:
         position = column(history.ends) - column(history.prompt_ends) + drafts
         numbers = self._memory.recall(xp, self._slots, position, self._starts)
         plan.numbers = xp.put(plan.numbers, rows, numbers[:, 0])
-        result = step(logits, history)
+        result = step(logits, history, masks)
         # The engine throws away what it draws after part of a prompt, and may do so after a draft.
         counts = (position >= 0) & (drafts <= 0)
         slots = xp.where(counts[:, 0], self._slots, _NO_SLOT)

@@ -2,15 +2,17 @@
 
 A token is *live* if its logit `x` is above `-inf`. `p` is the softmax over the `N` live tokens,
 `H` its entropy, and `x1` the largest logit. Every cut keeps all the tokens that tie at its edge,
-and no primitive empties a row or brings a dropped token back. Numbers are finite. Only the names in
-`__all__` are public.
+and no primitive empties a row or brings a dropped token back, but for a `Mask`'s end token. Numbers
+are finite. Only the names in `__all__` are public.
 """
 
 from __future__ import annotations
 
+import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +26,13 @@ __all__ = [
     "DrawNearProbability",
     "DrawUnderSurprise",
     "Floor",
+    "Follower",
     "KeepBest",
     "KeepCurvature",
     "KeepEntropy",
     "KeepMass",
     "KeepTypical",
+    "Mask",
     "PenalizeRepeats",
     "PenalizeSeen",
     "Primitive",
@@ -255,6 +259,46 @@ class DrawNearProbability(Draw):
 
 NEAR_SHARPNESS, NEAR_WIDTH = 10.0, 0.3
 
+
+class Follower(abc.ABC):
+    """Follows one output on the host, and says which tokens may come next.
+
+    A mask is `words` int32 words, of which bit `t % 32` of word `t // 32` allows token `t`. An
+    exception in any method ends that request, with a warning.
+    """
+
+    words: int
+
+    @abc.abstractmethod
+    def follow(self, kept: int, tokens: list[int]) -> bool:
+        """The output is now its first `kept` tokens and then `tokens`, which may be any integers.
+
+        Returns whether the masks allowed all of it. If not, a later call may take the fault back.
+        """
+
+    @classmethod
+    @abc.abstractmethod
+    def fill(cls, followers: Sequence[Any], masks: NDArray[np.int32]) -> Mapping[int, Exception]:
+        """Overwrite `masks[i]` for `followers[i]`, all of this class. Returns the faults by `i`."""
+
+    def forced(self) -> list[int]:
+        """Tokens that spell text which must come next, if any is known."""
+        return []
+
+
+@dataclass(frozen=True)
+class Mask(Primitive):
+    """Drop the tokens that a `Follower` does not allow, before all else in the chain.
+
+    If that leaves none, `end_token` alone is live. `start` makes a follower of the empty output. It
+    is first called when a request is added, and may refuse then. A chain has at most one mask.
+    """
+
+    start: Callable[[], Follower]
+    end_token: int
+
+
+# The steps of a program. Its mask stands apart.
 ALL = (
     *(PenalizeSeen, PenalizeRepeats, BanRepeats, Bias, Ban),
     *(Floor, KeepBest, KeepMass, KeepTypical, KeepCurvature, KeepEntropy, Ceiling),

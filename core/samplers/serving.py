@@ -54,7 +54,7 @@ def is_setting(key: object) -> bool:
 
 
 def as_greedy(chain: Chain) -> Chain:
-    """The chain under a request's `temperature=0`: its edits, and then the best token."""
+    """The chain under a request's `temperature=0`: its edits and grammar, then the best token."""
     vocabulary = StandInVocabulary()
     edits = (
         sampler
@@ -122,7 +122,10 @@ class Intake:
 
     def _chain_or_refusal(self, request: str) -> Chain | str | None:
         try:
-            return self._chain(*map(_present, json.loads(request)))
+            chain = self._chain(*map(_present, json.loads(request)))
+            for sampler in chain or ():
+                sampler._check_on_server()
+            return chain
         except SamplerError as error:
             return str(error)
 

@@ -16,6 +16,7 @@ from samplers.history import History
 
 _SPARE = 64  # free places after a request's tokens, at least
 _NONE_HELD = None, None
+_HOST = Ops()
 
 
 class Tape:
@@ -68,6 +69,9 @@ class TokenStore:
             history.max_length = [tape.length for tape in tapes]
         self._has_changed = False
         return history
+
+    def on_host(self, tapes: list[Tape], drafts: Sequence[array.array[int]]) -> History:
+        return self.history_with(_HOST, tapes, with_tokens=True, drafts=drafts)
 
     def history_with(
         self, xp: Ops, tapes: list[Tape], with_tokens: bool, drafts: Sequence[array.array[int]]

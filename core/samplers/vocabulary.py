@@ -39,6 +39,13 @@ class Vocabulary:
             )
         return self._end_tokens
 
+    @property
+    def tokenizer(self) -> Any:
+        """For a `Mask`'s `start`, since `lower` may be called with none. Refuses if it lacks one."""
+        if self._tokenizer is None:
+            raise SamplerError("it needs a tokenizer. Pass tokenizer=.")
+        return self._tokenizer
+
     def encode(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
         """The ids of each text as the start of a text, without added special tokens."""
         return self._index_for(texts[0]).encode(self._tokenizer, texts) if texts else []

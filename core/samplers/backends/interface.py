@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from samplers import limits
 from samplers.arrays import Array, Ops
 from samplers.history import History
-from samplers.primitives import Ban, Draw, HistoryEdit, Primitive
+from samplers.primitives import Ban, Draw, HistoryEdit, Mask, Primitive
 
 if TYPE_CHECKING:
     from samplers.memory import Memory
@@ -22,6 +22,12 @@ class Program:
 
     steps: tuple[Primitive, ...]
     greedy: bool
+    mask: Mask | None = None  # acts before the steps
+
+    @classmethod
+    def of(cls, lowered: Sequence[Primitive], greedy: bool) -> Program:
+        steps = tuple(step for step in lowered if not isinstance(step, Mask))
+        return cls(steps, greedy, next((step for step in lowered if isinstance(step, Mask)), None))
 
     @functools.cached_property
     def reach(self) -> int:
@@ -46,6 +52,18 @@ class Row(NamedTuple):
     slot: int  # in the `Memory`, or 0 if the program has no `Draw`
 
 
+class Masks(NamedTuple):
+    """One step's masks, in the logits' memory: `table[entries[i]]` for the `i`-th row with one."""
+
+    table: Array  # int32, `[any number, words]`. It allows no token past its end
+    entries: Array
+
+
+def constrained(rows: Sequence[Row]) -> list[tuple[int, int]]:
+    """The number and the end token of each row with a mask."""
+    return [(n, row.program.mask.end_token) for n, row in enumerate(rows) if row.program.mask]
+
+
 class Plan(Protocol):
     """A backend's preparation for some rows, kept until the rows or the kind of logits change.
 
@@ -54,11 +72,11 @@ class Plan(Protocol):
     object comes again, only the values in its arrays and its `max_length` have changed.
     """
 
-    def process(self, logits: Array, history: History) -> Array: ...
+    def process(self, logits: Array, history: History, masks: Masks | None) -> Array: ...
 
     def draw(self, logits: Array, history: History) -> Array: ...
 
-    def sample(self, logits: Array, history: History) -> Array: ...
+    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array: ...
 
 
 class Backend(NamedTuple):

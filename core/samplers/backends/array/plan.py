@@ -14,7 +14,8 @@ from samplers.arrays import Array, Ops, dtype_name
 from samplers.backends.array import cuts, draws, edits, maps
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.context import Context, Members
-from samplers.backends.interface import Row
+from samplers.backends.array.masks import apply_masks
+from samplers.backends.interface import Masks, Row, constrained
 from samplers.history import PER_ROW, History
 
 _Function = Callable[[Ops, Array, Arguments, Context], Array]
@@ -56,12 +57,19 @@ class ArrayPlan:
         keys = xp.upload(np.array([row.key for row in rows], np.int32))
         greedy = xp.upload(np.array([row.program.greedy for row in rows], bool))[:, None]
         self._all = Members(range(len(rows)), xp.arange(len(rows)), keys, greedy)
+        self._constrained: Array = (
+            xp.upload(np.array(found)) if (found := constrained(rows)) else None
+        )
         self.numbers = xp.zeros(len(rows), "float32")
         self._groups = [self._group(rows, kinds, numbers) for kinds, numbers in members.items()]
 
-    def process(self, logits: Array, history: History) -> Array:
+    def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
         xp, history = self._xp, self._on_device(history)
         with xp.quiet():
+            if masks:
+                rows, end_tokens = self._constrained[:, 0], self._constrained[:, 1:]
+                masked = apply_masks(xp, logits[rows], masks.table[masks.entries], end_tokens)
+                logits = xp.put(logits, rows, masked)
             for members, steps, has_number in self._groups:
                 number = self.numbers[members.rows][:, None] if has_number else None
                 given, context = logits[members.rows], Context(xp, history, members, number)
@@ -82,8 +90,8 @@ class ArrayPlan:
             x, has_live = _admit(xp, logits)
             return xp.where(has_live, draws.draw(xp, x, context), -1)[:, 0]
 
-    def sample(self, logits: Array, history: History) -> Array:
-        return self.draw(self.process(logits, history), history)
+    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
+        return self.draw(self.process(logits, history, masks), history)
 
     def _group(self, rows: Sequence[Row], kinds: tuple[type, ...], numbers: list[int]) -> _Group:
         columns = zip(*(rows[number].program.steps for number in numbers), strict=True)

@@ -12,6 +12,7 @@ import numpy as np
 from samplers.backends.cpu import draw, halves, interpreter
 from samplers.backends.cpu.compiling import compile_entry, kernel, source_digest
 from samplers.backends.cpu.floats import BLOCK, INF, Floats, Ints
+from samplers.backends.cpu.masks import apply_mask
 from samplers.backends.cpu.memory import array_at, take_ticket
 from samplers.backends.cpu.row import TOP, read
 from samplers.backends.cpu.scratch import new_row, wide_values
@@ -26,8 +27,9 @@ _FLOAT32, _BFLOAT16 = DTYPES.index("float32"), DTYPES.index("bfloat16")
 
 # Three arrays of a `Code`, each as an address and a length, and then the facts of one row.
 _CODE = ("steps", "step_count", "ids", "id_count", "floats", "float_count")
-_FACTS = ("reads_row", "reach", "greedy", "key_low", "key_high", "number_address")
-JOB = np.dtype([(name, "i8") for name in _CODE + _FACTS])
+_FACTS = ("reads_row", "reach", "greedy", "end_token", "key_low", "key_high", "number_address")
+_MASK = ("mask_address", "mask_words")  # the address is 0 if the row has none
+JOB = np.dtype([(name, "i8") for name in _CODE + _FACTS + _MASK])
 
 
 class _Logits(NamedTuple):
@@ -64,6 +66,9 @@ def _process_row(
     row = new_row(given if in_place else wide_values(scratch, vocab), scratch, vocab)
     if not in_place:
         _fetch(logits, row.values)
+    if job.mask_address:
+        mask = array_at(job.mask_address, job.mask_words, np.int32)
+        apply_mask(row.values[:vocab], mask, job.end_token)
     code = Code(
         array_at(job.steps, job.step_count, STEP),
         array_at(job.ids, job.id_count, np.int64),
@@ -118,7 +123,7 @@ def compiled() -> Callable[..., None]:
             job, logits = jobs[number], _Logits(address + number * row_stride, vocab, dtype)
             position = row_position(source[0], number)
             dice = draw.dice_at((job.key_low, job.key_high), position, job.greedy != 0)
-            if task & PROCESS and job.step_count:
+            if task & PROCESS and (job.step_count or job.mask_address):
                 start, length = (0, 0)
                 if job.reach:
                     start, length = row_tokens(source[0], number, job.reach, spare)

@@ -14,7 +14,7 @@ from samplers.backends.cpu import entry, threads
 from samplers.backends.cpu.scratch import new_scratch
 from samplers.backends.cpu.tokens import Tokens, locate
 from samplers.backends.encoding import Code, encode
-from samplers.backends.interface import Program, Row
+from samplers.backends.interface import Masks, Program, Row, constrained
 from samplers.history import History
 from samplers.primitives import Edit
 
@@ -39,21 +39,31 @@ class CpuPlan:
         self._may_share = min(len(rows), threads.allowed()) > 1
         self.numbers = xp.zeros(len(rows), "float32")
         first, _, _ = xp.layout(self.numbers[None])
-        jobs = [(*_job(row.program), *row.key, first + 4 * n) for n, row in enumerate(rows)]
+        jobs = [(*_job(row.program), *row.key, first + 4 * n, 0, 0) for n, row in enumerate(rows)]
         self._jobs = np.array(jobs, entry.JOB)
         self._tokens: Tokens | None = None
+        self._constrained = constrained(rows)
         self._token_readers = np.count_nonzero(self._jobs["reach"])
         self._row_readers = int(self._jobs["reads_row"].sum())
 
-    def process(self, logits: Array, history: History) -> Array:
+    def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
+        if masks:
+            self._point_at(masks)
         self._run(entry.PROCESS, logits, history, _NOTHING)
         return logits
 
     def draw(self, logits: Array, history: History) -> Array:
         return self._draw(entry.DRAW, logits, history)
 
-    def sample(self, logits: Array, history: History) -> Array:
+    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
+        if masks:
+            self._point_at(masks)
         return self._draw(entry.PROCESS | entry.DRAW, logits, history)
+
+    def _point_at(self, masks: Masks) -> None:
+        (table, entries), rows = masks, [number for number, _ in self._constrained]
+        self._jobs["mask_address"][rows] = table.ctypes.data + entries * table.strides[0]
+        self._jobs["mask_words"] = table.shape[1]
 
     def _draw(self, task: int, logits: Array, history: History) -> Array:
         drawn = np.empty(len(self._rows), np.int64)
@@ -100,5 +110,7 @@ def _job(program: Program) -> tuple[int, ...]:
         code = encode(program.steps)
         places = [number for array in code for number in (array.ctypes.data, len(array))]
         reads_row = not all(isinstance(step, Edit) for step in program.steps)
-        _encoded.setdefault(program, (code, (*places, reads_row, program.reach, program.greedy)))
+        end_token = program.mask.end_token if program.mask else 0
+        facts = reads_row, program.reach, program.greedy, end_token
+        _encoded.setdefault(program, (code, (*places, *facts)))
     return _encoded[program][1]

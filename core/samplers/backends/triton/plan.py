@@ -13,11 +13,12 @@ import torch
 from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.cuts import keep_curvature
-from samplers.backends.interface import Program, Row
+from samplers.backends.interface import Masks, Program, Row, constrained
 from samplers.backends.triton import image, layout
 from samplers.backends.triton.bracket import gather, tally
 from samplers.backends.triton.edits import edit
 from samplers.backends.triton.interpreter import cut
+from samplers.backends.triton.masks import apply_mask
 from samplers.backends.triton.scratch import scratch_on
 from samplers.backends.triton.sums import scan
 from samplers.backends.triton.writing import pick, write
@@ -64,37 +65,54 @@ class TritonPlan:
         depth = max(len(one.stages) for one in self._programs.values())
         self._rounds = [self._round(rows, number) for number in range(depth)]
         self._marks = any(stage.marks for one in self._programs.values() for stage in one.stages)
+        self._constrained = xp.upload(np.array(found)) if (found := constrained(rows)) else None
         self._rings = memory.tables(xp)
         self._sent: tuple[bytes, Array] = b"", None
 
-    def process(self, logits: Array, history: History) -> Array:
-        self._step(logits, history, self._rounds, drawn=None)
+    def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
+        self._step(logits, history, masks, self._rounds, drawn=None)
         return logits
 
     def draw(self, logits: Array, history: History) -> Array:
-        return self._draw(logits.detach(), history, [])
+        return self._draw(logits.detach(), history, None, [])
 
-    def sample(self, logits: Array, history: History) -> Array:
-        return self._draw(logits, history, self._rounds)
+    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
+        return self._draw(logits, history, masks, self._rounds)
 
-    def _draw(self, logits: Array, history: History, rounds: list[_Round]) -> Array:
+    def _draw(
+        self, logits: Array, history: History, masks: Masks | None, rounds: list[_Round]
+    ) -> Array:
         drawn = torch.empty(self._rows, dtype=torch.int64, device=self._device)
-        self._step(logits, history, rounds, drawn)
+        self._step(logits, history, masks, rounds, drawn)
         return drawn
 
-    def _step(self, logits: Array, history: History, rounds: list[_Round], drawn: Array) -> None:
+    def _step(
+        self,
+        logits: Array,
+        history: History,
+        masks: Masks | None,
+        rounds: list[_Round],
+        drawn: Array,
+    ) -> None:
         if logits.stride(1) != 1 and self._vocab > 1:
             dense = logits.contiguous()
-            self._step(dense, history, rounds, drawn)
-            if rounds:
+            self._step(dense, history, masks, rounds, drawn)
+            if masks or rounds:
                 logits.copy_(dense)
-        elif rounds or drawn is not None:
+        elif masks or rounds or drawn is not None:
             with torch.cuda.device(self._device) if logits.is_cuda else contextlib.nullcontext():
+                if masks:
+                    self._mask(logits, masks)
                 try:
                     self._launch_all(logits, history, rounds, drawn)
                 except BaseException:
                     scratch_on(self._device).discard()  # half a step may leave marks behind
                     raise
+
+    def _mask(self, logits: Array, masks: Masks) -> None:
+        table, entries = map(self._xp.upload, masks)
+        source = self._constrained, table, entries.int(), table.shape[1]
+        launch(apply_mask, (len(entries),), logits, logits.stride(0), self._vocab, *source)
 
     def _launch_all(
         self, logits: Array, history: History, rounds: list[_Round], drawn: Array

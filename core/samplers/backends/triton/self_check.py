@@ -8,7 +8,7 @@ import torch
 from samplers import primitives as p
 from samplers.arrays import Array, Ops
 from samplers.backends.array.plan import ArrayPlan
-from samplers.backends.interface import Program, Row
+from samplers.backends.interface import Masks, Program, Row
 from samplers.backends.triton.plan import TritonPlan
 from samplers.backends.triton.scratch import scratch_on
 from samplers.history import Completer, History
@@ -59,13 +59,16 @@ def inputs(vocab: int) -> tuple[Array, Array]:
 def _compare(xp: Ops, dtype: torch.dtype, vocab: int) -> str | None:
     memory = Memory()
     programs = [Program(steps, greedy=False) for steps in PROGRAMS]
+    programs.append(Program((), greedy=False, mask=p.Mask(p.Follower, end_token=0)))
     rows = [Row(one, (1, 2), memory.take_slot() if one.draw else 0) for one in programs]
     values, tokens = inputs(vocab)
     logits = xp.upload(np.tile(values, (len(rows), 1))).to(dtype)
     history = Completer()(History(np.tile(tokens, (len(rows), 1)), prompt_ends=3), len(rows))
     ours, reference = TritonPlan(xp, rows, logits, memory), ArrayPlan(xp, rows)
-    expected = remembering(reference, xp, rows, memory).process(logits.clone(), history)
-    drawn = ours.sample(logits, history)
+    words = np.random.default_rng(0).integers(-(2**31), 2**31, (2, vocab // 32 + 1), np.int32)
+    masks = Masks(xp.upload(words), xp.upload(np.ones(1, np.int32)))
+    expected = remembering(reference, xp, rows, memory).process(logits.clone(), history, masks)
+    drawn = ours.sample(logits, history, masks)
     if not torch.allclose(logits.float(), expected.float(), rtol=0.01, atol=1e-4):
         return f"gives wrong logits on {logits.device}"
     if not torch.equal(drawn, reference.draw(logits, history)):

@@ -1,0 +1,145 @@
+"""Keeps the followers of a batch's constrained rows in step, and collects their masks."""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextlib
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from samplers.arrays import Ops
+from samplers.backends.interface import Masks
+from samplers.history import PER_ROW, History
+from samplers.masks.outputs import Change, DeviceOutputs, changes_on_host
+from samplers.masks.table import MaskTable
+from samplers.primitives import Follower, Mask
+
+
+class Track:
+    """A follower, and the output that it has been given."""
+
+    __slots__ = ("follower", "has_failed", "is_on_course", "seen")
+
+    def __init__(self, follower: Follower) -> None:
+        self.follower, self.seen = follower, array.array("q")
+        self.is_on_course, self.has_failed = True, False
+
+    @property
+    def is_going(self) -> bool:
+        return self.is_on_course and not self.has_failed
+
+    def change(self, kept: int, tokens: list[int]) -> None:
+        if not tokens and kept == len(self.seen):
+            return
+        del self.seen[kept:]
+        self.seen.extend(tokens)
+        try:
+            self.is_on_course = self.has_failed or self.follower.follow(kept, tokens)
+        except Exception as error:
+            self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        self.has_failed = True
+        _warn(f"its grammar failed: {error!s:.300}")
+
+
+class Constraint:
+    """One request's tracks: a track for each row that it has had in a step."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask, self._tracks = mask, [Track(mask.start())]
+
+    def track(self, number: int) -> Track:
+        while len(self._tracks) <= number:
+            self._tracks.append(Track(self._mask.start()))
+        return self._tracks[number]
+
+    def forced(self, history: History) -> list[int]:
+        """After the output in the one row of `history`."""
+        track = self._tracks[0]
+        track.change(*changes_on_host(history, [0], [track.seen])[0])
+        try:
+            return track.follower.forced() if track.is_going else []
+        except Exception as error:
+            track.fail(error)
+            return []
+
+
+class Masker:
+    """For the rows of one lineup. A row without a constraint costs nothing here."""
+
+    def __init__(self, xp: Ops, constraints: Sequence[Constraint | None], table: MaskTable) -> None:
+        self._xp, self._table = xp, table
+        self._rows = [row for row, constraint in enumerate(constraints) if constraint]
+        self._tracks: list[Track] = []
+        rows_had: collections.Counter[Constraint] = collections.Counter()
+        for constraint in filter(None, constraints):
+            self._tracks.append(constraint.track(rows_had[constraint]))
+            rows_had[constraint] += 1
+        self._groups: dict[tuple[type[Follower], int], list[int]] = {}
+        for place, track in enumerate(self._tracks):
+            self._groups.setdefault((type(track.follower), track.follower.words), []).append(place)
+        width = max(words for _, words in self._groups)
+        self._masks = Masks(
+            np.zeros((len(self._rows), width), np.int32), np.arange(len(self._rows))
+        )
+        self._on_device: DeviceOutputs | None = None
+
+    def masks(self, history: History, is_committed: bool) -> Masks:
+        """`is_committed`: all but the drafts were chosen, and are not an engine's mere guesses."""
+        changes = self._changes(history)
+        for row, track, change in zip(self._rows, self._tracks, changes, strict=True):
+            was_on_course = track.is_on_course
+            track.change(*change)
+            has_strayed = was_on_course and not track.is_on_course
+            if (
+                has_strayed
+                and is_committed
+                and history.draft_starts[row] == history.draft_ends[row]
+            ):
+                _warn("its output holds a token that its grammar does not allow there.")
+        for (kind, words), places in self._groups.items():
+            self._fill(kind, words, places)
+        return self._masks if self._xp.on_host else self._table.holding(self._xp, self._masks.table)
+
+    def forget_outputs(self) -> None:
+        """For when a track has moved on without us."""
+        self._on_device = None
+
+    def _changes(self, history: History) -> list[Change]:
+        seen = [track.seen for track in self._tracks]
+        if self._xp.on_host or _is_numpy(history):
+            self.forget_outputs()
+            return changes_on_host(history, self._rows, seen)
+        self._on_device = self._on_device or DeviceOutputs(self._xp, self._rows)
+        return self._on_device.changes(history, seen)
+
+    def _fill(self, kind: type[Follower], words: int, places: list[int]) -> None:
+        masks, tracks = self._masks.table, self._tracks
+        going = [place for place in places if tracks[place].is_going]
+        is_whole = masks.shape == (len(going), words)
+        part = masks if is_whole else np.zeros((len(going), words), np.int32)
+        try:
+            faults = kind.fill([tracks[place].follower for place in going], part) if going else {}
+        except Exception as error:
+            faults = dict.fromkeys(range(len(going)), error)
+        if not is_whole:
+            masks[places] = 0
+            masks[going, :words] = part
+        for number, fault in faults.items():
+            masks[going[number]] = 0
+            tracks[going[number]].fail(fault)
+
+
+def _is_numpy(history: History) -> bool:
+    fields = (getattr(history, name) for name in ("tokens", "drafts", *PER_ROW))
+    return all(isinstance(field, np.ndarray) for field in fields)
+
+
+def _warn(reason: str) -> None:
+    # A filter that turns warnings into errors must not fail the other requests.
+    with contextlib.suppress(RuntimeWarning):
+        warnings.warn(f"A request is being ended, because {reason}", RuntimeWarning, stacklevel=2)

@@ -1,0 +1,92 @@
+"""Finds how the output of each constrained row differs from what its follower has seen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samplers.arrays import Array, Ops
+from samplers.history import PER_ROW, History
+
+Change = tuple[int, list[int]]  # how many tokens stay, and those that follow them
+
+_WINDOW = 16  # new tokens for each row in a step's one read; more take a second
+
+
+def changes_on_host(history: History, rows: Sequence[int], seen: Sequence[Any]) -> list[Change]:
+    """`seen` has an `array("q")` of tokens for each row."""
+    tokens, drafts = np.asarray(history.tokens), np.asarray(history.drafts)
+    columns = {name: getattr(history, name).tolist() for name in PER_ROW}
+    slots, _, prompt_ends, ends, draft_starts, draft_ends = columns.values()
+    changes = []
+    for row, old in zip(rows, seen, strict=True):
+        output = (
+            tokens[slots[row], prompt_ends[row] : max(ends[row], 0)] if len(tokens) else drafts[:0]
+        )
+        if draft_ends[row] > draft_starts[row]:
+            output = np.concatenate([output, drafts[draft_starts[row] : draft_ends[row]]])
+        output, kept = output.astype(np.int64, copy=False), len(old)
+        if not output.tobytes().startswith(old):
+            kept = min(kept, len(output))
+            differing = np.flatnonzero(output[:kept] != np.array(old[:kept]))
+            kept = int(differing[0]) if len(differing) else kept
+        changes.append((kept, output[kept:].tolist()))
+    return changes
+
+
+class DeviceOutputs:
+    """Compares the outputs on the device, so that only the new tokens travel."""
+
+    def __init__(self, xp: Ops, rows: Sequence[int]) -> None:
+        self._xp, self._rows = xp, xp.upload(np.array(rows))
+        self._last: Array = None  # the outputs as the last call found them
+
+    def changes(self, history: History, seen: Sequence[Any]) -> list[Change]:
+        xp, lengths = self._xp, list(map(len, seen))
+        width = max(*lengths, 1)
+        if self._last is None:
+            padded = np.zeros((len(seen), width), np.int64)
+            for row, tokens in zip(padded, seen, strict=True):
+                row[: len(tokens)] = tokens
+            self._last = xp.upload(padded)
+        outputs, length = self._outputs(history, width + _WINDOW)
+        places = xp.arange(width)[None]
+        shared = xp.minimum(length, xp.upload(np.array(lengths))[:, None])
+        differs = (outputs[:, :width] != self._last[:, :width]) | (places >= shared)
+        kept = xp.sum(xp.cumsum(xp.astype(differs, "int64")) == 0)
+        table = self._read(outputs, length, kept, _WINDOW)
+        if (most := max(row[0] - row[1] for row in table)) > _WINDOW:
+            outputs, length = self._outputs(history, width + most)
+            table = self._read(outputs, length, kept, most)
+        self._last = outputs
+        return [(kept, new[: length - kept]) for length, kept, *new in table]
+
+    def _outputs(self, history: History, width: int) -> tuple[Array, Array]:
+        """The first `width` tokens of each output, and a column of their lengths."""
+        xp, tokens, drafts = (
+            self._xp,
+            self._xp.upload(history.tokens),
+            self._xp.upload(history.drafts),
+        )
+        slots, _, prompt_ends, ends, draft_starts, draft_ends = (
+            xp.astype(xp.upload(getattr(history, name))[self._rows], "int64")[:, None]
+            for name in PER_ROW
+        )
+        places, stored = xp.arange(width)[None], xp.clip(ends - prompt_ends, 0, None)
+        outputs = places + prompt_ends
+        if 0 not in tokens.shape:
+            columns = xp.clip(outputs, 0, tokens.shape[1] - 1)
+            outputs = xp.astype(tokens[xp.clip(slots, 0, len(tokens) - 1), columns], "int64")
+        if len(drafts):
+            drafted = drafts[xp.clip(draft_starts + places - stored, 0, len(drafts) - 1)]
+            outputs = xp.where(places < stored, outputs, drafted)
+        return outputs, stored + xp.clip(draft_ends - draft_starts, 0, None)
+
+    def _read(self, outputs: Array, length: Array, kept: Array, count: int) -> list[list[int]]:
+        """For each row: its length, the tokens kept, and the next `count`. This waits."""
+        xp = self._xp
+        places = xp.arange(count + 2)[None] - 2
+        new = xp.take(outputs, xp.clip(kept + places, 0, None))
+        return xp.where(places == -2, length, xp.where(places == -1, kept, new)).tolist()

@@ -1,0 +1,74 @@
+"""What a grammar engine must offer. Each module beside this one has an `ENGINE`."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samplers import SamplerError, extras
+
+if TYPE_CHECKING:
+    from samplers_grammars.tokens import Tokens
+
+DEFAULT = "llguidance"
+_ALLOWED_ON_SERVERS = "SAMPLERS_GRAMMAR_ENGINES"
+# By engine: the extra that installs it, and the packages that it imports.
+_NEEDS = {
+    "llguidance": ("grammars", ["llguidance"]),
+    "outlines": ("outlines", ["outlines_core", "llguidance"]),
+    "lmfe": ("lmfe", ["lmformatenforcer", "llguidance"]),
+}
+
+
+class Source(NamedTuple):
+    kind: Literal["json_schema", "regex", "choice", "lark"]
+    text: str  # JSON for a schema or a choice
+
+
+class Matcher(abc.ABC):
+    """An engine's state after some tokens. It is given no end token and no unknown id."""
+
+    @abc.abstractmethod
+    def advance(self, tokens: list[int]) -> int:
+        """Take the tokens up to the first that is not allowed, and return how many those are."""
+
+    @abc.abstractmethod
+    def back(self, count: int) -> bool:
+        """Give back the last `count` tokens. After False, the matcher is replaced by a new one."""
+
+    @classmethod
+    @abc.abstractmethod
+    def fill(cls, matchers: Mapping[int, Any], masks: NDArray[np.int32]) -> dict[int, Exception]:
+        """Overwrite the mask in each matcher's row, and return the faults by row.
+
+        `Tokens.end` is allowed exactly when the text is complete, and no other special token is.
+        """
+
+    def forced(self) -> list[int]:
+        return []
+
+
+class Engine(NamedTuple):
+    """Both functions refuse by `SamplerError`."""
+
+    check: Callable[[Source], None]  # when a rule is built, with no tokenizer: it must be quick
+    compile: Callable[[Source, Tokens], Callable[[], Matcher]]  # gives a maker of new matchers
+
+
+def find(name: str | None) -> Engine:
+    name = name or DEFAULT
+    return extras.load(f"{__name__}.{name}", *_NEEDS[name]).ENGINE
+
+
+def check_on_server(name: str | None) -> None:
+    listed = os.environ.get(_ALLOWED_ON_SERVERS, "").replace(",", " ").split()
+    if name not in (None, DEFAULT, *listed):
+        raise SamplerError(
+            f"the {name} engine can take minutes over a small schema, so a server runs it only if "
+            f"its environment variable {_ALLOWED_ON_SERVERS} lists it. Leave out engine=."
+        )

@@ -1,0 +1,12 @@
+"""The entry point. It is imported whenever samplers is used, so it imports no grammar engine."""
+
+from collections.abc import Callable
+
+from samplers import hookimpl
+from samplers_grammars.rules import Choice, Grammar, JsonSchema, Regex
+
+
+@hookimpl
+def register_samplers(register: Callable[..., None]) -> None:
+    for rule in JsonSchema, Regex, Choice, Grammar:
+        register(rule)

@@ -1,0 +1,132 @@
+"""The four rules. Each is a source text for a grammar engine, and lowers to a mask."""
+
+import abc
+import functools
+import json
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+from pydantic.dataclasses import dataclass
+
+from samplers import Sampler, SamplerError, Vocabulary
+from samplers.arguments import Allowed
+from samplers.primitives import Follower, Mask, Primitive
+from samplers.rules.fields import ShortText, Text
+from samplers_grammars import engines
+from samplers_grammars.engines import Source
+from samplers_grammars.schema_text import as_text
+
+_Engine = Annotated[
+    Literal["llguidance", "outlines", "lmfe"] | None,
+    Field(description="The grammar engine. None is llguidance."),
+]
+_After = Annotated[
+    ShortText | None,
+    Field(description='Only what follows this text is constrained, as in "</think>".'),
+    Allowed("a string of 1 to 64 characters, or None"),
+]
+
+
+class _Rule(Sampler):
+    if TYPE_CHECKING:
+        after: str | None
+
+    @property
+    @abc.abstractmethod
+    def _source(self) -> Source: ...
+
+    @property
+    def _engine(self) -> str | None:
+        return getattr(self, "engine", None)
+
+    def __post_init__(self) -> None:
+        from samplers_grammars.checks import check
+
+        check(self._source, self._engine)
+
+    def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
+        from samplers_grammars.compiling import course_of
+        from samplers_grammars.follower import GrammarFollower
+
+        course = functools.cache(
+            lambda: course_of(self._source, self._engine, self.after, vocabulary)
+        )
+
+        def start() -> Follower:
+            try:
+                return GrammarFollower(course())
+            except SamplerError as error:
+                raise SamplerError(f"{self.text_name}: {error}") from None
+
+        return [Mask(start, vocabulary.end_tokens[0])]
+
+    def _check_on_server(self) -> None:
+        try:
+            engines.check_on_server(self._engine)
+        except SamplerError as error:
+            raise SamplerError(f"{self.text_name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class JsonSchema(_Rule):
+    """Allow only JSON that is valid under a schema.
+
+    A schema is refused if the engine would not enforce all of it. A pydantic model's objects take
+    no undeclared key, unless the model allows extra ones.
+    """
+
+    schema: Annotated[
+        Any,
+        BeforeValidator(as_text),
+        Allowed("a JSON Schema: a mapping, JSON text or a pydantic model"),
+    ]
+    engine: _Engine = None
+    after: _After = None
+
+    @property
+    def _source(self) -> Source:
+        return Source("json_schema", self.schema)
+
+
+@dataclass(frozen=True)
+class Regex(_Rule):
+    """Allow only text that a regular expression matches as a whole."""
+
+    pattern: Annotated[Text, Allowed("a non-empty string")]
+    engine: _Engine = None
+    after: _After = None
+
+    @property
+    def _source(self) -> Source:
+        return Source("regex", self.pattern)
+
+
+@dataclass(frozen=True)
+class Choice(_Rule):
+    """Allow only one of some texts."""
+
+    options: Annotated[
+        tuple[Text, ...],
+        Field(min_length=1, max_length=1000),
+        Allowed("a list of 1 to 1,000 non-empty strings"),
+    ]
+    after: _After = None
+
+    @property
+    def _source(self) -> Source:
+        return Source("choice", json.dumps(self.options, ensure_ascii=False))
+
+
+@dataclass(frozen=True)
+class Grammar(_Rule):
+    """Allow only text that a context-free grammar derives from its rule `start`.
+
+    The syntax is llguidance's variant of Lark.
+    """
+
+    lark_text: Annotated[Text, Allowed("a non-empty string")]
+    after: _After = None
+
+    @property
+    def _source(self) -> Source:
+        return Source("lark", self.lark_text)

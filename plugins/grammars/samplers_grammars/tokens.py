@@ -1,0 +1,61 @@
+"""A tokenizer as the grammar engines see it: the bytes of each token."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import weakref
+from typing import Any
+
+import llguidance
+
+from samplers import SamplerError
+
+
+class Tokens:
+    """llguidance reads the tokenizer for every engine. It holds no reference to the original."""
+
+    def __init__(self, tokenizer: Any, end: int) -> None:
+        rust = copy.deepcopy(getattr(tokenizer, "backend_tokenizer", None))
+        if rust is None:
+            raise SamplerError(
+                "it needs a fast Hugging Face tokenizer, one with a tokenizer.json; got "
+                f"{type(tokenizer).__name__}."
+            )
+        rust.no_padding()
+        rust.no_truncation()
+        self.size: int = max(tokenizer.get_vocab().values()) + 1
+        self.words, self.end = -(-self.size // 32), end
+        try:
+            self.llguidance = llguidance.LLTokenizer(rust.to_str(), self.size, end)
+        except ValueError as error:
+            raise SamplerError(f"llguidance cannot read this tokenizer: {error!s:.200}") from None
+        self._named = set(tokenizer.all_special_ids)
+
+    @functools.cached_property
+    def spellings(self) -> list[bytes]:
+        """By id. That of a special token is its name."""
+        return [self.llguidance.decode_bytes([token]) for token in range(self.size)]
+
+    @functools.cached_property
+    def special(self) -> frozenset[int]:
+        """The tokens that are no text, and so match nothing in a schema or a pattern."""
+        found = filter(self.llguidance.is_special_token, range(self.size))
+        return frozenset([*found, *self._named, self.end])
+
+
+_known: weakref.WeakKeyDictionary[Any, tuple[int, Tokens]] = weakref.WeakKeyDictionary()
+
+
+def tokens_of(tokenizer: Any, end_token: int) -> Tokens:
+    """`end_token` serves if the tokenizer has none of its own."""
+    own = getattr(tokenizer, "eos_token_id", None)
+    end, added = (
+        end_token if own is None else own,
+        len(getattr(tokenizer, "get_added_vocab", dict)()),
+    )
+    was_added, tokens = _known.get(tokenizer, (0, None))
+    if tokens is None or (was_added, tokens.end) != (added, end):
+        tokens = Tokens(tokenizer, end)
+        _known[tokenizer] = added, tokens
+    return tokens
