@@ -11,6 +11,7 @@ from benchmarks.cases import CASES, Options
 from benchmarks.parts import (
     add,
     chains,
+    grammars,
     memory,
     mixed,
     repeats,
@@ -27,7 +28,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, startup, repeats, add),
-        vllm,
+        *(vllm, grammars),
     )
 }
 

@@ -41,7 +41,7 @@ class Vocabulary:
 
     @property
     def tokenizer(self) -> Any:
-        """For a `Mask`'s `start`, since `lower` may be called with none. Refuses if it lacks one."""
+        """For a `Mask`'s `start`, since `lower` may be called with none. Refuses if missing."""
         if self._tokenizer is None:
             raise SamplerError("it needs a tokenizer. Pass tokenizer=.")
         return self._tokenizer

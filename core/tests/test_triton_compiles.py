@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 import torch
 
-from samplers import Batch, History, backends, hooks
+from samplers import Batch, History, backends, hooks, parse
 from samplers.arrays import ops_for
 from samplers.history import PER_ROW
+from test_masks import Climb
 from test_no_sync import every_primitive
 
 if os.environ.get("TRITON_INTERPRET") == "1":
@@ -28,7 +29,7 @@ from samplers.backends.triton import plan, self_check  # noqa: E402
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 KERNELS = {value for value in vars(plan).values() if isinstance(value, triton.JITFunction)}
-EVERY_KERNEL = "repetition_penalty(1.1) | top_p(0.9)"
+EVERY_KERNEL = Climb(40) | parse("repetition_penalty(1.1) | top_p(0.9)")
 VOCAB = 151_936
 SHARED_MEMORY = 48 * 1024  # what every GPU gives a program
 

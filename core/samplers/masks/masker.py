@@ -21,28 +21,26 @@ from samplers.primitives import Follower, Mask
 class Track:
     """A follower, and the output that it has been given."""
 
-    __slots__ = ("follower", "has_failed", "is_on_course", "seen")
+    __slots__ = ("follower", "has_failed", "is_going", "seen")
 
     def __init__(self, follower: Follower) -> None:
         self.follower, self.seen = follower, array.array("q")
-        self.is_on_course, self.has_failed = True, False
+        self.is_going, self.has_failed = True, False
 
-    @property
-    def is_going(self) -> bool:
-        return self.is_on_course and not self.has_failed
-
-    def change(self, kept: int, tokens: list[int]) -> None:
-        if not tokens and kept == len(self.seen):
-            return
+    def change(self, kept: int, tokens: list[int]) -> bool:
+        """Returns whether the output has just strayed from what the masks allowed."""
         del self.seen[kept:]
-        self.seen.extend(tokens)
+        self.seen.fromlist(tokens)
+        was_going = self.is_going
         try:
-            self.is_on_course = self.has_failed or self.follower.follow(kept, tokens)
+            self.is_going = not self.has_failed and self.follower.follow(kept, tokens)
         except Exception as error:
             self.fail(error)
+            return False
+        return was_going and not self.is_going
 
     def fail(self, error: Exception) -> None:
-        self.has_failed = True
+        self.is_going, self.has_failed = False, True
         _warn(f"its grammar failed: {error!s:.300}")
 
 
@@ -91,10 +89,8 @@ class Masker:
     def masks(self, history: History, is_committed: bool) -> Masks:
         """`is_committed`: all but the drafts were chosen, and are not an engine's mere guesses."""
         changes = self._changes(history)
-        for row, track, change in zip(self._rows, self._tracks, changes, strict=True):
-            was_on_course = track.is_on_course
-            track.change(*change)
-            has_strayed = was_on_course and not track.is_on_course
+        for row, track, (kept, tokens) in zip(self._rows, self._tracks, changes, strict=True):
+            has_strayed = track.change(kept, tokens)
             if (
                 has_strayed
                 and is_committed

@@ -20,20 +20,22 @@ def changes_on_host(history: History, rows: Sequence[int], seen: Sequence[Any]) 
     tokens, drafts = np.asarray(history.tokens), np.asarray(history.drafts)
     columns = {name: getattr(history, name).tolist() for name in PER_ROW}
     slots, _, prompt_ends, ends, draft_starts, draft_ends = columns.values()
-    changes = []
+    changes, last_slot = [], len(tokens) - 1
+    is_plain = tokens.dtype == np.int64 and not len(drafts)
     for row, old in zip(rows, seen, strict=True):
-        output = (
-            tokens[slots[row], prompt_ends[row] : max(ends[row], 0)] if len(tokens) else drafts[:0]
-        )
-        if draft_ends[row] > draft_starts[row]:
-            output = np.concatenate([output, drafts[draft_starts[row] : draft_ends[row]]])
-        output, kept = output.astype(np.int64, copy=False), len(old)
+        output, kept = tokens[min(slots[row], last_slot), prompt_ends[row] : ends[row]], len(old)
+        if not is_plain:
+            drafted = drafts[draft_starts[row] : draft_ends[row]]
+            output = np.concatenate([output, drafted], dtype=np.int64)
         if not output.tobytes().startswith(old):
-            kept = min(kept, len(output))
-            differing = np.flatnonzero(output[:kept] != np.array(old[:kept]))
-            kept = int(differing[0]) if len(differing) else kept
+            kept = _shared_length(output, np.array(old))
         changes.append((kept, output[kept:].tolist()))
     return changes
+
+
+def _shared_length(one: Any, other: Any) -> int:
+    most = min(len(one), len(other))
+    return int(np.append(one[:most] != other[:most], True).argmax())
 
 
 class DeviceOutputs:

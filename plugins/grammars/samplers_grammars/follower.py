@@ -28,13 +28,16 @@ class GrammarFollower(Follower):
 
     def __init__(self, course: Course) -> None:
         self.words, self._course, self._matcher = course.tokens.words, course, course.new_matcher()
+        self._has_own_ends = course.marker is not None or course.end_tokens != {course.tokens.end}
         self._progress = [0]  # towards the marker, after each number of tokens
         self._taken: list[int] = []
         self._stray: int | None = None  # the first token of the rest
 
     def follow(self, kept: int, tokens: list[int]) -> bool:
-        if kept <= len(self._progress) - 1 + len(self._taken):
+        followed = len(self._progress) - 1 + len(self._taken)
+        if kept < followed:
             self._go_back(kept)
+        if kept <= followed:
             self._advance(tokens)
         return self._stray is None or self._stray in self._course.end_tokens
 
@@ -44,7 +47,7 @@ class GrammarFollower(Follower):
         for row, follower in enumerate(followers):
             if follower._stray is not None:  # it has ended, and the engine goes on regardless
                 masks[row] = 0
-            elif follower._is_waiting():
+            elif follower._course.marker and follower._is_waiting():
                 masks[row] = follower._course.marker.mask(follower._progress[-1])
             else:
                 engines.setdefault(type(follower._matcher), {})[row] = follower._matcher
@@ -53,7 +56,8 @@ class GrammarFollower(Follower):
             faults |= engine.fill(matchers, masks)
         octets = masks.data.cast("B")
         for row, follower in enumerate(followers):
-            follower._set_end_tokens(octets, 4 * row * follower.words)
+            if follower._has_own_ends:
+                follower._set_end_tokens(octets, 4 * row * follower.words)
         return faults
 
     def forced(self) -> list[int]:
@@ -65,7 +69,6 @@ class GrammarFollower(Follower):
         return marker is not None and self._progress[-1] < marker.length
 
     def _go_back(self, kept: int) -> None:
-        self._stray = None
         del self._progress[kept + 1 :]
         if count := len(self._taken) - (kept + 1 - len(self._progress)):
             del self._taken[-count:]
@@ -86,8 +89,7 @@ class GrammarFollower(Follower):
             count = self._matcher.advance(tokens[at:plain])
             self._taken += tokens[at : at + count]
             at += count
-        if at < len(tokens):
-            self._stray = tokens[at]
+        self._stray = tokens[at] if at < len(tokens) else None
 
     def _count_plain(self, tokens: list[int]) -> int:
         """How many tokens come before the first end token, or id outside the vocabulary."""

@@ -68,7 +68,8 @@ class ArrayPlan:
         with xp.quiet():
             if masks:
                 rows, end_tokens = self._constrained[:, 0], self._constrained[:, 1:]
-                masked = apply_masks(xp, logits[rows], masks.table[masks.entries], end_tokens)
+                table, entries = map(xp.upload, masks)
+                masked = apply_masks(xp, logits[rows], table[entries], end_tokens)
                 logits = xp.put(logits, rows, masked)
             for members, steps, has_number in self._groups:
                 number = self.numbers[members.rows][:, None] if has_number else None
