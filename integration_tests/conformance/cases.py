@@ -1,6 +1,7 @@
 """The cases. `test_cases.py` makes sure that each sampler in each of them has an effect."""
 
 from .driver import Request
+from .languages import AFTER_TEXT, AFTER_TOKEN, CHOICE, LARK, REGEX, SCHEMA
 from .tokens import END
 
 LOOP = "abcd abcd abcd abc"
@@ -62,8 +63,26 @@ SEEDED = [
     Request("min_p(0.05) | adaptive_p(0.2, 0.5)", max_tokens=12, seed=3),
 ]
 
-CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED
+# A grammar acts before the rest of its chain, wherever it stands. The prompt is no part of it.
+GRAMMARS = [
+    Request(SCHEMA, '{"ok": ', 28),
+    Request(REGEX, "ab-", 10),
+    Request(CHOICE, max_tokens=10),
+    Request(f'{CHOICE} | logit_bias({{"t": 12, "é": 12}})', max_tokens=10),  # a split character
+    Request(f'{LARK} | logit_bias({{"(": 4}})', max_tokens=12),
+    Request(f"top_k(2) | temperature(2) | {REGEX}", max_tokens=8),
+    Request(f"{REGEX} | frequency_penalty(2) | {FEW} | temperature(0)", max_tokens=10),
+    Request(f'logit_bias({{{END}: 40, "</think>": 12}}) | {AFTER_TOKEN}', "<think></think>", 12),
+    Request(f'logit_bias({{".": 12, ".\\n": 40}}) | {AFTER_TEXT}', max_tokens=10),
+    # A ban gives way when the grammar leaves nothing else: here for "-", and for the end.
+    Request(f'ban(["a", "-"]) | {REGEX}', max_tokens=7),
+    Request(f'{CHOICE} | logit_bias({{"n": 12}}) | min_length(9)', max_tokens=6),
+    Request(f"{REGEX} | mirostat(1, 0.1)", max_tokens=16, seed=4),
+]
+
+CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS
 
 
 def name(request):
-    return request.chain.replace(FEW, "few") or "empty"
+    short = request.chain.replace(FEW, "few").replace(SCHEMA, "schema").replace(LARK, "lark")
+    return short or "empty"

@@ -7,19 +7,23 @@ import numpy as np
 import oracle
 import samplers
 
-from . import model, tokens
+from . import languages, model, tokens
 
 ROUNDING = 1e-4  # by which an engine's float32 logits may differ from `model.logits`
 TOLERANCE = 5e-3  # on a log-probability, after a chain has magnified that
 
 
 def steps(request, output):
-    """For each token of the output: the oracle's request at that point, and the raw logits."""
-    chain = samplers.parse(request.chain)
+    """For each token of the output: the oracle's request at that point, and the raw logits.
+
+    A grammar acts first, so it is taken out of the chain and applied to those logits.
+    """
+    grammar, chain = languages.split(samplers.parse(request.chain))
     state = oracle.Request(chain, request.prompt, [], request.seed or 0, tokens.ForOracle())
     rows = model.logits(request.prompt + output)[len(request.prompt) - 1 : -1]
     has_memory = any(name in oracle.ODDS for name, _, _ in oracle.steps(state))
     for raw, token in zip(rows, output, strict=True):
+        raw = languages.masked(grammar, state.output, raw)
         yield state, raw
         if len(state.output) + 1 == len(output):
             return
@@ -37,6 +41,7 @@ def assert_conforms(request, reply):
     assert len(reply.tokens) == request.max_tokens or reply.tokens[-1:] == [tokens.END]
     for step, (state, raw) in enumerate(steps(request, reply.tokens)):
         token, where = reply.tokens[step], f"step {step} of {request}, output {reply.tokens}"
+        assert raw[token] > -np.inf, f"the grammar forbids token {token} at {where}"
         rows = [row for row in _within_rounding(state, raw) if row[token] > -np.inf]
         assert rows, f"the chain drops token {token} at {where}"
         if request.seed is None and not oracle.greedy(state):
@@ -48,4 +53,5 @@ def assert_conforms(request, reply):
 def _within_rounding(state, raw):
     """A token that lies on a cut may fall on either side, so nearby logits are tried as well."""
     noise = np.random.RandomState(0).uniform(-ROUNDING, ROUNDING, (12, len(raw)))
-    return [expected(state, row) for row in (raw, *(raw + noise), *(raw - noise))]
+    readings = languages.readings(raw)
+    return [expected(state, row) for x in readings for row in (x, *(x + noise), *(x - noise))]
