@@ -30,7 +30,8 @@ class Tokens:
             self.llguidance = llguidance.LLTokenizer(rust.to_str(), self.size, end)
         except ValueError as error:
             raise SamplerError(f"llguidance cannot read this tokenizer: {error!s:.200}") from None
-        self._named = set(tokenizer.all_special_ids)
+        added = rust.get_added_tokens_decoder()
+        self._named = {*tokenizer.all_special_ids, *(t for t in added if added[t].special)}
 
     @functools.cached_property
     def spellings(self) -> list[bytes]:
@@ -42,6 +43,14 @@ class Tokens:
         """The tokens that are no text, and so match nothing in a schema or a pattern."""
         found = filter(self.llguidance.is_special_token, range(self.size))
         return frozenset([*found, *self._named, self.end])
+
+    def by_spelling(self) -> dict[bytes, list[int]]:
+        """The tokens that are text."""
+        found: dict[bytes, list[int]] = {}
+        for token, spelling in enumerate(self.spellings):
+            if spelling and token not in self.special:
+                found.setdefault(spelling, []).append(token)
+        return found
 
 
 _known: weakref.WeakKeyDictionary[Any, tuple[int, Tokens]] = weakref.WeakKeyDictionary()

@@ -1,0 +1,110 @@
+"""outlines-core. It makes one pattern of a schema, and lists the tokens of every state in advance."""
+
+from __future__ import annotations
+
+import functools
+import json
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from outlines_core import Guide, Index, Vocabulary
+from outlines_core.json_schema import build_regex_from_schema
+
+from samplers import SamplerError
+from samplers_grammars.engines import Engine, Matcher, Source, pattern_cost, patterns
+from samplers_grammars.engines.faults import refusing
+from samplers_grammars.engines.keywords import Copier, Keywords
+from samplers_grammars.schema_walk import subschemas
+from samplers_grammars.tokens import Tokens
+
+_KEYWORDS = Keywords(
+    "outlines",
+    {
+        "string": {"minLength", "maxLength", "pattern", "format"},
+        "array": {"items", "prefixItems", "minItems", "maxItems"},
+        "object": {"properties", "required", "additionalProperties"},
+    },
+    unrolls=True,
+)
+# Each state costs a pass over the vocabulary, and UTF-8 makes nine of one that reads any character.
+_MOST_STATES, _WIDE_STATE = 2500, 9
+_vocabularies: weakref.WeakKeyDictionary[Tokens, Vocabulary] = weakref.WeakKeyDictionary()
+
+
+class _Matcher(Matcher):
+    def __init__(self, index: Index) -> None:
+        self._guide = Guide(index)
+
+    def advance(self, tokens: list[int]) -> int:
+        with refusing("outlines"):
+            for count, token in enumerate(tokens):
+                if not self._guide.accepts_tokens([token]):
+                    return count
+                self._guide.advance(token, return_tokens=False)
+        return len(tokens)
+
+    def back(self, count: int) -> bool:
+        if count > self._guide.get_allowed_rollback():
+            return False
+        self._guide.rollback_state(count)
+        return True
+
+    @classmethod
+    def fill(cls, matchers: Mapping[int, Any], masks: NDArray[np.int32]) -> dict[int, Exception]:
+        faults: dict[int, Exception] = {}
+        for row, matcher in matchers.items():
+            try:
+                with refusing("outlines"):
+                    matcher._guide.write_mask_into(masks[row].ctypes.data, masks.shape[1], 4)
+            except SamplerError as error:
+                faults[row] = error
+        return faults
+
+
+def _check(source: Source) -> None:
+    with refusing("outlines"):
+        if source.kind == "regex":
+            _KEYWORDS.pattern(source.text)
+        else:
+            Copier(_KEYWORDS, source.text)
+
+
+def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
+    with refusing("outlines"):
+        if source.kind == "regex":
+            pattern = _KEYWORDS.pattern(source.text)
+        else:
+            schema = json.dumps(Copier(_KEYWORDS, source.text).schema)
+            pattern = patterns.read(build_regex_from_schema(schema, "[ ]?"))
+        if not pattern_cost.is_within(pattern, _MOST_STATES, _WIDE_STATE):
+            keyword, path = _costliest(source)
+            _KEYWORDS.refuse(f'more than {_MOST_STATES:,} states, as with "{keyword}"', path)
+        # Without the $, it stops at the first match: "yes|yes sir" never gives the second.
+        index = Index(patterns.spell(pattern) + "$", _vocabulary(tokens))
+    return functools.partial(_Matcher, index)
+
+
+def _costliest(source: Source) -> tuple[str, str | None]:
+    """A guess at what to cut: the largest count, or else the longest list or pattern."""
+    if source.kind == "regex":
+        return "pattern", None
+    sizes = [
+        (value if isinstance(value, int | float) else len(value), keyword, path)
+        for path, schema in subschemas(json.loads(source.text))
+        for keyword, value in schema.items()
+        if keyword in ("minLength", "maxLength", "minItems", "maxItems")
+        or keyword in ("pattern", "enum", "properties", "anyOf")
+    ]
+    return max(sizes, default=(0, "type", "$"))[1:]
+
+
+def _vocabulary(tokens: Tokens) -> Vocabulary:
+    if tokens not in _vocabularies:
+        _vocabularies[tokens] = Vocabulary(tokens.end, tokens.by_spelling())
+    return _vocabularies[tokens]
+
+
+ENGINE = Engine(_check, _compile)

@@ -1,0 +1,95 @@
+"""Counts the states of a pattern's automaton, since an engine cannot be stopped as it builds one."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator
+
+from samplers_grammars.engines.patterns import Chars, Either, Repeat, Spans
+
+_MOST_PLACES = 20_000
+_MOST_STEPS = 1_000_000
+
+
+def is_within(pattern: Either, most: int, wide_state: int = 1) -> bool:
+    """A state that reads more than ASCII counts as `wide_state` of them."""
+    places = _Places()
+    try:
+        start = places.add(pattern, then=1)
+        letters, wide = places.letters()
+        seen, waiting = {start}, [start]
+        while waiting and most >= 0:
+            state = waiting.pop()
+            most -= wide_state if state & wide else 1
+            places.spend(len(letters) // 10)
+            for readers in {state & letter for letter in letters} - {0}:
+                after = 0
+                for place in places.each(readers):
+                    after |= places.next[place]
+                if after not in seen:
+                    seen.add(after)
+                    waiting.append(after)
+    except OverflowError:
+        return False
+    return most >= 0
+
+
+class _Places:
+    """Each character class of the unrolled pattern. A set of places is the bits of an integer."""
+
+    def __init__(self) -> None:
+        self.next = [0]  # by place; the first is the end of the pattern
+        self._by_class: dict[Spans, int] = {}
+        self._steps = 0
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MOST_STEPS or len(self.next) > _MOST_PLACES:
+            raise OverflowError
+
+    def each(self, places: int) -> Iterator[int]:
+        while places:
+            self.spend(1)
+            yield (place := places.bit_length() - 1)
+            places ^= 1 << place
+
+    def add(self, node: Chars | Repeat | Either, then: int) -> int:
+        """The places at which `node` can start, if the places `then` come after it."""
+        self.spend(1)
+        own = 1 << len(self.next)
+        if isinstance(node, Chars):
+            self.next.append(then)
+            self._by_class[node.spans] = self._by_class.get(node.spans, 0) | own
+            return own
+        if isinstance(node, Either):
+            starts = 0
+            for option in node.options:
+                start = then
+                for part in reversed(option):
+                    start = self.add(part, start)
+                starts |= start
+            return starts
+        start = then
+        if node.most is None:  # `own` stands for the loop's start until that is known
+            self.next.append(0)
+            start = self.add(node.inner, own) & ~own | then
+            for place in range(own.bit_length(), len(self.next)):
+                if self.next[place] & own:
+                    self.next[place] = self.next[place] & ~own | start
+        for _ in range((node.most or 0) - node.least):
+            start = self.add(node.inner, start) | then
+        for _ in range(node.least):
+            start = self.add(node.inner, start)
+        return start
+
+    def letters(self) -> tuple[set[int], int]:
+        """For each kind of character the places that read it; and those that read beyond ASCII."""
+        edges = sorted({e for spans in self._by_class for a, b in spans for e in (a, b + 1)})
+        readers, wide = [0] * len(edges), 0
+        for spans, places in self._by_class.items():
+            wide |= places if any(high > max(low, 0x7F) for low, high in spans) else 0
+            for low, high in spans:
+                for at in range(bisect.bisect_left(edges, low), bisect.bisect(edges, high)):
+                    self.spend(1)
+                    readers[at] |= places
+        return set(readers), wide
