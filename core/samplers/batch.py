@@ -173,7 +173,7 @@ class Batch:
             return []
         if self._lineup and self._lineup.masker:
             self._lineup.masker.forget_outputs()
-        return request.constraint.forced(self._store.on_host([request.tape], drafts=()))
+        return request.constraint.forced(*self._store.outputs([request.tape]))
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._requests
@@ -227,14 +227,9 @@ class Batch:
         history = self._history_for(lineup, drafts, given)
         if lineup.masker is None:
             return history, None
-        is_own = given is None
-        # Our own tokens are on the host already, so nothing need wait for a device.
-        source = (
-            self._store.on_host(lineup.tapes, drafts or ())
-            if is_own and not lineup.xp.on_host
-            else history
-        )
-        return history, lineup.masker.masks(source, is_committed=is_own)
+        if given is not None:
+            return history, lineup.masker.from_history(history)
+        return history, lineup.masker.from_outputs(self._store.outputs(lineup.tapes), drafts)
 
     def _history_for(self, lineup: _Lineup, drafts: Any, given: History | None) -> History:
         if given is not None:

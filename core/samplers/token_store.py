@@ -16,7 +16,6 @@ from samplers.history import History
 
 _SPARE = 64  # free places after a request's tokens, at least
 _NONE_HELD = None, None
-_HOST = Ops()
 
 
 class Tape:
@@ -70,8 +69,9 @@ class TokenStore:
         self._has_changed = False
         return history
 
-    def on_host(self, tapes: list[Tape], drafts: Sequence[array.array[int]]) -> History:
-        return self.history_with(_HOST, tapes, with_tokens=True, drafts=drafts)
+    def outputs(self, tapes: list[Tape]) -> list[Any]:
+        """Views on the host, which hold until the next change."""
+        return [self._cells[t.start + t.prompt_length : t.start + t.length] for t in tapes]
 
     def history_with(
         self, xp: Ops, tapes: list[Tape], with_tokens: bool, drafts: Sequence[array.array[int]]

@@ -6,14 +6,15 @@ import array
 import collections
 import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from samplers.arrays import Ops
 from samplers.backends.interface import Masks
 from samplers.history import PER_ROW, History
-from samplers.masks.outputs import Change, DeviceOutputs, changes_on_host
+from samplers.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
 from samplers.masks.table import MaskTable
 from samplers.primitives import Follower, Mask
 
@@ -55,10 +56,9 @@ class Constraint:
             self._tracks.append(Track(self._mask.start()))
         return self._tracks[number]
 
-    def forced(self, history: History) -> list[int]:
-        """After the output in the one row of `history`."""
+    def forced(self, output: Any) -> list[int]:
         track = self._tracks[0]
-        track.change(*changes_on_host(history, [0], [track.seen])[0])
+        track.change(*change_to(output, track.seen))
         try:
             return track.follower.forced() if track.is_going else []
         except Exception as error:
@@ -86,32 +86,38 @@ class Masker:
         )
         self._on_device: DeviceOutputs | None = None
 
-    def masks(self, history: History, is_committed: bool) -> Masks:
-        """`is_committed`: all but the drafts were chosen, and are not an engine's mere guesses."""
-        changes = self._changes(history)
-        for row, track, (kept, tokens) in zip(self._rows, self._tracks, changes, strict=True):
-            has_strayed = track.change(kept, tokens)
-            if (
-                has_strayed
-                and is_committed
-                and history.draft_starts[row] == history.draft_ends[row]
-            ):
+    def from_outputs(self, outputs: Sequence[Any], drafts: Sequence[Any] | None) -> Masks:
+        """Given each row's output on the host, so that nothing waits for a device."""
+        self.forget_outputs()
+        for row, track in zip(self._rows, self._tracks, strict=True):
+            drafted = drafts and drafts[row]
+            output = np.concatenate([outputs[row], drafted]) if drafted else outputs[row]
+            if track.change(*change_to(output, track.seen)) and not drafted:
                 _warn("its output holds a token that its grammar does not allow there.")
+        return self._collect()
+
+    def from_history(self, history: History) -> Masks:
+        """An output that strays draws no warning here: it may be a beam, or the engine's draft."""
+        seen = [track.seen for track in self._tracks]
+        changes: Iterable[Change]
+        if self._xp.on_host or _is_numpy(history):
+            self.forget_outputs()
+            changes = map(change_to, outputs_on_host(history, self._rows), seen)
+        else:
+            self._on_device = self._on_device or DeviceOutputs(self._xp, self._rows)
+            changes = self._on_device.changes(history, seen)
+        for track, change in zip(self._tracks, changes, strict=True):
+            track.change(*change)
+        return self._collect()
+
+    def forget_outputs(self) -> None:
+        """The device's copy of what the tracks have seen is out of date."""
+        self._on_device = None
+
+    def _collect(self) -> Masks:
         for (kind, words), places in self._groups.items():
             self._fill(kind, words, places)
         return self._masks if self._xp.on_host else self._table.holding(self._xp, self._masks.table)
-
-    def forget_outputs(self) -> None:
-        """For when a track has moved on without us."""
-        self._on_device = None
-
-    def _changes(self, history: History) -> list[Change]:
-        seen = [track.seen for track in self._tracks]
-        if self._xp.on_host or _is_numpy(history):
-            self.forget_outputs()
-            return changes_on_host(history, self._rows, seen)
-        self._on_device = self._on_device or DeviceOutputs(self._xp, self._rows)
-        return self._on_device.changes(history, seen)
 
     def _fill(self, kind: type[Follower], words: int, places: list[int]) -> None:
         masks, tracks = self._masks.table, self._tracks

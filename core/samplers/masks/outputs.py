@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,27 +15,23 @@ Change = tuple[int, list[int]]  # how many tokens stay, and those that follow th
 _WINDOW = 16  # new tokens for each row in a step's one read; more take a second
 
 
-def changes_on_host(history: History, rows: Sequence[int], seen: Sequence[Any]) -> list[Change]:
-    """`seen` has an `array("q")` of tokens for each row."""
+def change_to(output: Any, seen: Any) -> Change:
+    """Both are buffers of int64 on the host."""
+    kept = len(seen)
+    if not output.tobytes().startswith(seen):
+        most = min(kept, len(output))
+        kept = int(np.append(np.not_equal(output[:most], seen[:most]), True).argmax())
+    return kept, output[kept:].tolist()
+
+
+def outputs_on_host(history: History, rows: Sequence[int]) -> Iterator[Any]:
     tokens, drafts = np.asarray(history.tokens), np.asarray(history.drafts)
-    columns = {name: getattr(history, name).tolist() for name in PER_ROW}
-    slots, _, prompt_ends, ends, draft_starts, draft_ends = columns.values()
-    changes, last_slot = [], len(tokens) - 1
-    is_plain = tokens.dtype == np.int64 and not len(drafts)
-    for row, old in zip(rows, seen, strict=True):
-        output, kept = tokens[min(slots[row], last_slot), prompt_ends[row] : ends[row]], len(old)
-        if not is_plain:
-            drafted = drafts[draft_starts[row] : draft_ends[row]]
-            output = np.concatenate([output, drafted], dtype=np.int64)
-        if not output.tobytes().startswith(old):
-            kept = _shared_length(output, np.array(old))
-        changes.append((kept, output[kept:].tolist()))
-    return changes
-
-
-def _shared_length(one: Any, other: Any) -> int:
-    most = min(len(one), len(other))
-    return int(np.append(one[:most] != other[:most], True).argmax())
+    slots, _, prompt_ends, ends, draft_starts, draft_ends = (
+        getattr(history, name).tolist() for name in PER_ROW
+    )
+    for row in rows:
+        stored = tokens[min(slots[row], len(tokens) - 1), prompt_ends[row] : ends[row]]
+        yield np.concatenate([stored, drafts[draft_starts[row] : draft_ends[row]]], dtype=np.int64)
 
 
 class DeviceOutputs:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from samplers.backends.cpu.compiling import kernel
-from samplers.backends.cpu.floats import INF, Floats, Ints
+from samplers.backends.cpu.floats import INF, Floats, Ints, larger
 from samplers.backends.cpu.vectors import (
     LANES,
-    lane_bits,
+    any_lane,
     lane_numbers,
     load,
     prefetch,
@@ -23,22 +23,19 @@ _AHEAD = 2048  # values
 @kernel
 def apply_mask(values: Floats, mask: Ints, end_token: int) -> None:
     own_bit, whole = spread(np.int32(1)) << lane_numbers(), min(len(values) // 32, len(mask))
-    live_before = live_after = 0
+    before = after = spread(-INF)
     for word in range(whole):
-        if live_after and mask[word] == -1:
-            continue
         for shift in range(0, 32, LANES):
-            bits, x = mask[word] >> shift, load(values, 32 * word + shift)
+            x = load(values, 32 * word + shift)
             prefetch(values, 32 * word + shift + _AHEAD)
-            store(values, 32 * word + shift, where((own_bit & bits) > 0, x, -INF))
-            live = lane_bits(x > -INF)
-            live_before, live_after = live_before | live, live_after | (live & bits)
+            kept = where(((own_bit << shift) & mask[word]) == 0, -INF, x)
+            store(values, 32 * word + shift, kept)
+            before, after = larger(x, before), larger(kept, after)
+    was_live, is_live = any_lane(before > -INF), any_lane(after > -INF)
     for token in range(32 * whole, len(values)):
-        live = int(values[token] > -INF)
-        live_before |= live
-        if token < 32 * len(mask) and mask[token >> 5] >> (token & 31) & 1:
-            live_after |= live
-        else:
+        was_live |= values[token] > -INF
+        if token >= 32 * len(mask) or not mask[token >> 5] >> (token & 31) & 1:
             values[token] = -INF
-    if live_before and not live_after and end_token < len(values):
+        is_live |= values[token] > -INF
+    if was_live and not is_live and end_token < len(values):
         values[end_token] = 0
