@@ -5,13 +5,14 @@ import functools
 import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from samplers import Sampler, SamplerError, Vocabulary
 from samplers.arguments import Allowed
 from samplers.primitives import Follower, Mask, Primitive
 from samplers.rules.fields import ShortText, Text
+from samplers.text import write_literal
 from samplers_grammars import engines
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_text import as_text
@@ -77,11 +78,20 @@ class JsonSchema(_Rule):
 
     schema: Annotated[
         Any,
-        BeforeValidator(as_text),
         Allowed("a JSON Schema: a mapping, JSON text or a pydantic model"),
     ]
     engine: _Engine = None
     after: _After = None
+
+    def __post_init__(self) -> None:
+        # Not in a validator of the field, whose own message would be lost.
+        object.__setattr__(self, "schema", as_text(self.schema))
+        super().__post_init__()
+
+    def __str__(self) -> str:
+        """With the schema in single quotes, so that its own quotes need no backslash."""
+        escaped = self.schema.replace("\\", "\\\\").replace("'", "\\'")
+        return super().__str__().replace(write_literal(self.schema), f"'{escaped}'", 1)
 
     @property
     def _source(self) -> Source:

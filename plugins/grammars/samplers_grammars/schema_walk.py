@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from samplers import SamplerError
+from samplers.errors import quote
 
 _BY_NAME = (
     "properties",
@@ -21,20 +25,42 @@ _ONE_OR_LIST = (
 )
 
 
+Keys = tuple[str | int, ...]
+
+
 def subschemas(schema: Any, path: str = "$") -> Iterator[tuple[str, dict[str, Any]]]:
     """Each schema that is an object, outer ones first, with its JSON path. It follows no `$ref`."""
-    if not isinstance(schema, dict):
-        return
-    yield path, schema
-    for keyword, value in schema.items():
+    for keys, inner in places(schema):
+        if isinstance(inner, dict):
+            yield path_of(keys, path), inner
+
+
+def places(schema: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """The same with boolean schemas, and with the keys that lead to each."""
+    if isinstance(schema, dict | bool):
+        yield keys, schema
+        for more, inner in children(schema):
+            yield from places(inner, keys + more)
+
+
+def children(schema: Any) -> Iterator[tuple[Keys, Any]]:
+    for keyword, value in schema.items() if isinstance(schema, dict) else ():
         if keyword in _BY_NAME and isinstance(value, dict):
-            for name, inner in value.items():
-                yield from subschemas(inner, step(step(path, keyword), name))
+            yield from (((keyword, name), inner) for name, inner in value.items())
         elif keyword in _ONE_OR_LIST and isinstance(value, list):
-            for index, inner in enumerate(value):
-                yield from subschemas(inner, step(step(path, keyword), index))
+            yield from (((keyword, index), inner) for index, inner in enumerate(value))
         elif keyword in _ONE_OR_LIST:
-            yield from subschemas(value, step(path, keyword))
+            yield (keyword,), value
+
+
+def path_of(keys: Iterable[str | int], start: str = "$") -> str:
+    return functools.reduce(step, keys, start)
+
+
+def refusal(keys: Keys, keyword: str, reason: str) -> SamplerError:
+    path = path_of(keys)
+    path = path if len(path) <= 200 else f"{path[:100]}...{path[-100:]}"
+    return SamplerError(f"{quote(keyword)} at {path} {reason}")
 
 
 def step(path: str, key: str | int) -> str:

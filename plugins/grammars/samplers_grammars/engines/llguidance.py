@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,11 +15,17 @@ from llguidance import LLMatcher
 from numpy.typing import NDArray
 
 from samplers import SamplerError
-from samplers_grammars.engines import Engine, Matcher, Source
+from samplers_grammars import lark_text
+from samplers_grammars.engines import Engine, Matcher, Source, llguidance_trial
+from samplers_grammars.schema_keywords import CONSTRAINTS
+from samplers_grammars.schema_walk import Keys, places, refusal
 from samplers_grammars.tokens import Tokens
 
 # No other bound on whitespace holds in every release.
 _SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# A schema of at most this many characters, with none of these keywords, may need no trial.
+_SMALL = 4000
+_COSTLY = {"pattern", "patternProperties", "allOf", "oneOf", "multipleOf"}
 
 
 class _Matcher(Matcher):
@@ -50,21 +57,72 @@ def _threads(process: int) -> llguidance.LLExecutor:
     return llguidance.LLExecutor()
 
 
+def _spaced(schema_text: str) -> dict[str, Any]:
+    schema = json.loads(schema_text)
+    return {**(schema if isinstance(schema, dict) else {}), "x-guidance": _SPACING}
+
+
 def _grammar(source: Source) -> str:
     if source.kind == "json_schema":
-        return LLMatcher.grammar_from_json_schema(source.text, overrides=_SPACING)
+        return json.dumps({"grammars": [{"json_schema": _spaced(source.text)}]})
     if source.kind == "regex":
         return LLMatcher.grammar_from_regex(source.text)
-    return llguidance.grammar_from(source.kind, source.text)
+    if source.kind == "choice":
+        options = json.loads(source.text)
+        lark = "start: " + " | ".join(json.dumps(text) for text in options)
+    else:
+        lark = lark_text.replace_schemas(source.text, lambda text: json.dumps(_spaced(text)))
+    # Bare text that starts with a brace would be read as a list of grammars, unchecked.
+    return json.dumps({"grammars": [{"lark_grammar": lark}]})
 
 
 def _check(source: Source) -> None:
-    try:
-        error = LLMatcher.validate_grammar(_grammar(source))
-    except ValueError as fault:
-        error = str(fault)
+    if source.kind == "lark":
+        for text in lark_text.schemas(source.text):
+            _check_enforced(json.loads(text))
+    schema = json.loads(source.text) if source.kind == "json_schema" else None
+    _check_enforced(schema)
+    is_quick = source.kind == "json_schema" and len(source.text) <= _SMALL and _is_plain(schema)
+    spots = [(*keys, word) for keys, inner in _objects(schema) for word in inner]
+    judge = llguidance_trial.judge if is_quick else llguidance_trial.judge_apart
+    error, spot = judge(_grammar(source), spots)
+    if error and spot:
+        raise refusal(tuple(spot[:-1]), spot[-1], f"is refused by {_refusal(error)}")
     if error:
         raise _refusal(error)
+
+
+def _objects(schema: Any) -> list[tuple[Keys, dict[str, Any]]]:
+    return [(keys, inner) for keys, inner in places(schema) if isinstance(inner, dict)]
+
+
+def _is_plain(schema: Any) -> bool:
+    """Whether it has no pattern and nothing to intersect, so that its size bounds its cost."""
+    for _, inner in _objects(schema):
+        words = inner.keys() & CONSTRAINTS
+        if words & _COSTLY or (words & {"$ref", "anyOf", "format"} and len(words - {"type"}) > 1):
+            return False
+        if "type" in words and words & {"$ref", "anyOf"}:
+            return False
+    return True
+
+
+def _check_enforced(schema: Any) -> None:
+    """Refuse what llguidance compiles, and then lets an invalid document through."""
+    for keys, inner in _objects(schema):
+        is_closed = inner.get("additionalProperties") is False and "patternProperties" not in inner
+        if inner.get("minProperties", 0) > len(inner.get("required", ())) + 1 and not is_closed:
+            reason = "could be met by repeating one key. List the keys under 'required'."
+            raise refusal(keys, "minProperties", reason)
+        for word in ("const", "enum"):
+            if _has_long_integer(inner.get(word)):
+                raise refusal(keys, word, "has an integer beyond 2**53, which llguidance rounds.")
+
+
+def _has_long_integer(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_long_integer, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and abs(value) > 2**53
 
 
 def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:

@@ -1,0 +1,115 @@
+"""Tries a grammar in a child process that has little time and little stack.
+
+No limit on a source bounds llguidance's work: `((a{1000}){1000}){1000}` is slow, and a long chain
+of `$ref`s overflows the stack and kills the process. Native code cannot be interrupted in a thread.
+The child runs this file as a script, so it imports nothing of ours.
+"""
+
+from __future__ import annotations
+
+import bisect
+import json
+import os
+import re
+import signal
+import sys
+import threading
+from typing import Any
+
+import llguidance
+from llguidance import LLMatcher
+
+# Of CPU time, which load does not use up. A server spends it up to three times: in its front end,
+# in its engine, and in compiling.
+SECONDS = 0.4
+_STACK_BYTES = 2 * 2**20  # a quarter of what the real compilation usually has
+_PATIENCE = 60  # seconds by the clock, for a child that gets no CPU
+_START = (
+    "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_path(sys.argv[2], None, '__main__')"
+)
+# The keywords that an error may be about, by a word in it.
+_HINTS = {
+    "regex": "pattern patternProperties format minimum maximum exclusiveMinimum exclusiveMaximum",
+    "pattern": "pattern patternProperties",
+    "unsatisfiable": "enum const required allOf anyOf oneOf pattern",
+    "too large": "allOf anyOf oneOf",
+}
+
+Spot = Any  # the keys that lead to a keyword in a schema, and then the keyword
+Verdict = tuple[str, Spot | None]
+
+
+def judge(grammar: str, spots: list[Spot]) -> Verdict:
+    """llguidance's error, or "", and the keyword that causes it."""
+    error = LLMatcher.validate_grammar(grammar)
+    return error, _blame(grammar, spots, error) if error else None
+
+
+def judge_apart(grammar: str, spots: list[Spot]) -> Verdict:
+    import subprocess  # which the child does not need
+
+    folder = os.path.dirname(llguidance.__path__[0])
+    # Without `site`, Python starts in a few milliseconds.
+    command = [sys.executable, "-I", "-S", "-c", _START, folder, __file__]
+    request = json.dumps([grammar, spots]).encode()
+    try:
+        child = subprocess.run(command, input=request, capture_output=True, timeout=_PATIENCE)
+    except (OSError, subprocess.TimeoutExpired) as fault:
+        return f"no process could be run to try the grammar: {type(fault).__name__}.", None
+    if child.stdout:
+        error, spot = json.loads(child.stdout.splitlines()[-1])
+        return error, spot
+    if child.returncode == -signal.SIGPROF:
+        return f"it takes over {SECONDS} s to compile. Make it smaller or simpler.", None
+    if child.returncode < 0:
+        return "it is too deep to compile. Shorten its chains of references.", None
+    return f"its trial failed: {child.stderr.decode(errors='replace')[-200:]}", None
+
+
+def _blame(grammar: str, spots: list[Spot], error: str) -> Spot | None:
+    """Errors give no path. Take away the keywords that one hints at, until it changes."""
+    error = error.partition("while processing")[0]
+    words = set(re.findall(r"[$\w]+", error))
+    for hint, keywords in _HINTS.items():
+        words.update(keywords.split() if hint in error.lower() else ())
+    suspects = [spot for spot in reversed(spots) if spot[-1] in words]  # inner ones first
+
+    def is_mended(last: int) -> bool:
+        whole = json.loads(grammar)
+        for *keys, keyword in suspects[: last + 1]:
+            schema = whole["grammars"][0]["json_schema"]
+            for key in keys:
+                schema = schema[key]
+            del schema[keyword]
+        return not LLMatcher.validate_grammar(json.dumps(whole)).startswith(error)
+
+    found = bisect.bisect_left(range(len(suspects)), True, key=is_mended)
+    return suspects[found] if found < len(suspects) else None
+
+
+def _try(grammar: str, spots: list[Spot]) -> None:
+    matcher = LLMatcher(llguidance.LLTokenizer("byte"), grammar, log_level=0)
+    matcher.compute_bitmask()
+    # An error may only mean that this tokenizer lacks a special token which the grammar names.
+    error = LLMatcher.validate_grammar(grammar) if matcher.is_error() else ""
+    print(json.dumps([error, None]), flush=True)  # in case blaming runs out of time
+    if error:
+        print(json.dumps([error, _blame(grammar, spots, error)]), flush=True)
+
+
+def _main() -> None:
+    import resource
+
+    request = json.load(sys.stdin)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)
+    threading.stack_size(_STACK_BYTES)
+    thread = threading.Thread(target=_try, args=request)
+    thread.start()
+    thread.join()
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,15 @@
+"""Bounds on what a rule may hold. Rules arrive in requests, and compiling holds up a server."""
+
+from samplers import SamplerError
+
+BYTES = 100_000  # of a schema, a Lark text, or all the options of a choice
+PATTERN_BYTES = 10_000
+DEPTH = 64  # of a schema's JSON, or of brackets in a pattern or a Lark text
+SUBSCHEMAS = 2000
+BRANCHES = 1000  # entries in a keyword, alternatives in a pattern, or definitions in a Lark text
+COMBINATIONS = 256
+
+
+def check(what: str, count: int, most: int, unit: str) -> None:
+    if count > most:
+        raise SamplerError(f"{what} may have at most {most:,} {unit}; got {count:,}.")
