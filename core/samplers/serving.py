@@ -27,7 +27,14 @@ from samplers.settings.reader import read_settings
 from samplers.settings.table import NAMES, SYNONYMS, TEMPERATURE
 from samplers.vocabulary import StandInVocabulary
 
-__all__ = ["NEUTRAL", "Intake", "as_greedy", "is_setting"]
+__all__ = [
+    "NEUTRAL",
+    "Intake",
+    "as_greedy",
+    "check_sole_constraint",
+    "is_setting",
+    "starting_after",
+]
 
 NEUTRAL: Mapping[str, float] = {
     "temperature": 1.0,
@@ -62,6 +69,25 @@ def as_greedy(chain: Chain) -> Chain:
         if not any(isinstance(step, Cut | Map | Draw) for step in sampler.lower(vocabulary))
     )
     return Chain(*edits, Temperature(0))
+
+
+@functools.lru_cache(16)
+def starting_after(chain: Chain, marker: str) -> Chain:
+    """For a request that thinks first: its grammar gets `after=marker`, unless it has its own."""
+    samplers: list[Any] = list(chain)
+    for place, sampler in enumerate(samplers):
+        if getattr(sampler, "after", "") is None and Chain(sampler).has_grammar:
+            samplers[place] = dataclasses.replace(sampler, after=marker)
+    return Chain(*samplers)
+
+
+def check_sole_constraint(chain: Chain, engines_own: str | None) -> None:
+    """`engines_own` names the request's field that has the engine constrain the output, if any."""
+    if engines_own and chain.has_grammar:
+        raise SamplerError(
+            f"The chain has a grammar, and {engines_own} is a second constraint on the output. "
+            "Send only one of them."
+        )
 
 
 class Intake:
@@ -145,8 +171,8 @@ class Intake:
             if not isinstance(spec, str | Mapping):
                 raise SamplerError(f"it must be chain text or flat settings; got {quote(spec)}.")
             found = self._read(spec)
-            if not isinstance(found, Chain):
-                self._fold(found)
+            for sampler in found if isinstance(found, Chain) else self._fold(found):
+                sampler._check_on_server()
         except SamplerError as error:
             raise SamplerError(f"{what}: {error}") from None
         return found

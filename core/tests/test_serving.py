@@ -153,3 +153,34 @@ def test_a_request_with_many_prompts_is_read_once(monkeypatch, text):
 def test_only_sampler_keys_are_settings():
     keys = ["samplers", "XTC_probability", "dialect", "seed", "max_tokens", "session_id", 5]
     assert list(filter(is_setting, keys)) == keys[:3]
+
+
+@pytest.mark.parametrize(
+    ("text", "marked"),
+    [
+        ('xtc(1) | regex("a") | top_k(2)', 'xtc(1) | regex("a", after="</think>") | top_k(2)'),
+        ("""json_schema('{}')""", """json_schema('{}', after="</think>")"""),
+        ('choice(["a"], after=":")', 'choice(["a"], after=":")'),
+        ("xtc(1)", "xtc(1)"),
+    ],
+)
+def test_a_grammar_without_a_marker_gets_one(text, marked):
+    assert serving.starting_after(parse(text), "</think>") == parse(marked)
+
+
+def test_a_grammar_must_be_the_only_constraint():
+    serving.check_sole_constraint(parse("xtc(1)"), "response_format")
+    serving.check_sole_constraint(parse('regex("a")'), None)
+    with pytest.raises(SamplerError, match="response_format is a second constraint"):
+        serving.check_sole_constraint(parse('regex("a")'), "response_format")
+
+
+def test_a_grammar_engine_must_be_listed_for_a_request_or_a_default(monkeypatch):
+    text = 'regex("a", engine="outlines")'
+    monkeypatch.delenv("SAMPLERS_GRAMMAR_ENGINES", raising=False)
+    with pytest.raises(SamplerError, match="SAMPLERS_GRAMMAR_ENGINES"):
+        intake().chain_for({"samplers": text}, {})
+    with pytest.raises(SamplerError, match=r"The default: .*SAMPLERS_GRAMMAR_ENGINES"):
+        intake(text)
+    monkeypatch.setenv("SAMPLERS_GRAMMAR_ENGINES", "lmfe,outlines")
+    assert intake(text).chain_for({"samplers": text}, {}) == parse(text)

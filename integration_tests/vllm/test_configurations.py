@@ -14,7 +14,7 @@ import samplers
 from integration_tests.conformance import cases, tokens
 from integration_tests.conformance.checks import TOLERANCE, assert_conforms, expected, steps
 from integration_tests.conformance.driver import Request
-from integration_tests.vllm import history_rules, serving
+from integration_tests.vllm import grammar_rules, history_rules, serving
 from integration_tests.vllm.client import xargs
 
 pytestmark = pytest.mark.slow
@@ -39,6 +39,13 @@ class Configuration:
     def test_greedy_output_equals_transformers(self, server, model_folder):
         with self.really_happening(server):
             history_rules.assert_as_in_transformers(server.engine, model_folder)
+
+    def test_greedy_output_under_grammars_equals_transformers(self, server, model_folder):
+        with self.really_happening(server):
+            grammar_rules.assert_as_in_transformers(server.engine, model_folder)
+
+    def test_a_grammar_that_fails_ends_its_request_alone(self, server):
+        grammar_rules.assert_a_failure_ends_one_request(server)
 
     def test_the_conformance_cases(self, server):
         requests = [case for case in cases.CASES if self.can_run(case)]
@@ -77,6 +84,15 @@ class TestPlain(Configuration):
         with pytest.raises(openai.APIError, match="min_p"):
             list(server.complete(Request(""), True, vllm_xargs={"samplers": "min_p(2)"}))
 
+    @pytest.mark.parametrize(
+        "fields",
+        [{"structured_outputs": {"regex": "a"}}, {"response_format": {"type": "json_object"}}],
+        ids=str,
+    )
+    def test_a_grammar_beside_vllms_own_gets_400(self, server, fields):
+        with pytest.raises(openai.BadRequestError, match="second constraint"):
+            server.chat(vllm_xargs={"samplers": 'regex("a")'}, **fields)
+
     def test_chain_text_replaces_the_ordinary_fields(self, server):
         request = Request("top_k(50)", cases.LOOP)
         fields = {"temperature": 1.7, "top_p": 0.5, "min_p": 0.2, "frequency_penalty": 1}
@@ -102,6 +118,10 @@ class TestPreemption(Configuration):
     def test_greedy_output_equals_transformers(self, server, model_folder):
         with rising(server, "num_preemptions_total"):
             history_rules.assert_as_in_transformers(server.engine, model_folder)
+
+    def test_greedy_output_under_grammars_equals_transformers(self, server, model_folder):
+        with rising(server, "num_preemptions_total"):
+            grammar_rules.assert_as_in_transformers(server.engine, model_folder)
 
     @pytest.mark.parametrize("chain", ["mirostat(3, 0.5)", "min_p(0.05) | adaptive_p(0.2, 0.5)"])
     def test_a_chain_with_memory_goes_on_or_starts_afresh(self, server, chain):

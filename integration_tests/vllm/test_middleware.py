@@ -13,6 +13,7 @@ from integration_tests.docs.pages import ROOT, blocks
 from samplers import parse
 from samplers.serving import NEUTRAL
 from samplers_vllm import Middleware
+from samplers_vllm.thinking import SWITCHES
 
 ROUTE, KEY = "/v1/chat/completions", {"authorization": "Bearer key"}
 MODEL_DEFAULTS = "repetition_penalty(1.3) | {}temperature(0.5) | top_k(4) | top_p(0.9)"
@@ -34,8 +35,12 @@ def app(model_config):
         model_config=model_config,
         speculative_config=None,
         parallel_config=SimpleNamespace(enable_batch_sharded_sampling=False),
+        structured_outputs_config=SimpleNamespace(
+            reasoning_parser="qwen3", enable_in_reasoning=False
+        ),
         additional_config={},
     )
+    app.state.args = SimpleNamespace(default_chat_template_kwargs=None)
 
     @app.post(ROUTE)
     @app.post("/tokenize")
@@ -105,8 +110,38 @@ def test_the_configuration_on_the_page(app):
     ],
     ids=str,
 )
-def test_who_gets_the_default(app, body, takes_default):
-    assert ("vllm_xargs" in post(app, body, default="xtc(1)").json()) == takes_default
+@pytest.mark.parametrize("default", ["xtc(1)", 'regex("a")'])
+def test_who_gets_the_default(app, body, takes_default, default):
+    response = post(app, body, default=default).raise_for_status()
+    assert ("vllm_xargs" in response.json()) == takes_default
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"text": {"format": {"type": "json_schema"}}}, 400),
+        ({"output_config": {"format": {"type": "json_schema"}}}, 400),
+        ({"tools": [{}], "tool_choice": {"type": "function"}}, 400),
+        ({"tools": [{}], "tool_choice": {"type": "any"}}, 400),
+        ({"tools": [{}], "tool_choice": {"type": "allowed_tools", "mode": "required"}}, 400),
+        ({"tools": [{}], "tool_choice": {"type": "allowed_tools", "mode": "auto"}}, 200),
+        ({"tools": [{}], "tool_choice": "auto"}, 200),
+        ({"response_format": {"type": "text"}, "guided_json": {}}, 200),
+    ],
+    ids=str,
+)
+def test_a_grammar_is_refused_beside_vllms_own(app, body, status):
+    assert post(app, {"samplers": 'regex("a")', **body}).status_code == status
+
+
+def test_a_chat_with_a_grammar_takes_its_switches_along(app):
+    app.state.args.default_chat_template_kwargs = {"thinking": True}
+    chat, completion = (
+        post(app, {"samplers": 'regex("a")', key: []}).json()["vllm_xargs"]
+        for key in ("messages", "prompt")
+    )
+    assert json.loads(chat[SWITCHES]) == {"thinking": True}
+    assert SWITCHES not in completion
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 import torch
 from vllm import SamplingParams
+from vllm.sampling_params import StructuredOutputsParams
 
 from samplers import MinP, SamplerError, parse
 from samplers.serving import NEUTRAL
@@ -62,6 +63,15 @@ def test_sampling_params():
     assert in_a_worker(sampling_params("xtc(1)", temperature=0)) == parse("temperature(0)")
     with pytest.raises(SamplerError, match=r"Add top_p\(0.9\) to the chain"):
         sampling_params("xtc(1)", top_p=0.9)
+
+
+def test_a_grammar_is_refused_beside_vllms_own():
+    own = StructuredOutputsParams(regex="a")
+    params = SamplingParams(structured_outputs=own, extra_args={"samplers": 'regex("a")'})
+    with pytest.raises(SamplerError, match="second constraint"):
+        Processor.validate_params(params)
+    with pytest.raises(SamplerError, match="second constraint"):
+        sampling_params('regex("a")', structured_outputs=own)
 
 
 def test_the_v1_model_runner_is_refused_by_name():

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from samplers import Batch, Chain, SamplerError
-from samplers.serving import NEUTRAL, Intake, is_setting
-from samplers_vllm import engine
+from samplers.serving import NEUTRAL, Intake, check_sole_constraint, is_setting
+from samplers_vllm import engine, thinking
 from samplers_vllm.params import TRUNCATION
+from samplers_vllm.warm_up import warm_up_grammars
 
 _Body = dict[str, Any]
 
@@ -23,11 +24,14 @@ _GUIDED = {
 
 
 class Rewriter:
-    def __init__(self, vllm_config: Any, presets: Any, default: Any) -> None:
+    def __init__(self, vllm_config: Any, presets: Any, default: Any, switches: _Body) -> None:
+        """`switches` are the server's default `chat_template_kwargs`."""
+        self._switches = switches
         self._config, self._tokenizer = vllm_config, engine.tokenizer_of(vllm_config)
         self._intake = Intake(TRUNCATION, presets, default)
         defaults = vllm_config.model_config.get_diff_sampling_param()
         self._model_fields = {name: defaults[name] for name in NEUTRAL if name in defaults}
+        warm_up_grammars(self._tokenizer)
         for chain in self._intake.configured:
             self._try(chain)
 
@@ -48,14 +52,22 @@ class Rewriter:
             return None if body.keys() == given.keys() else body
         if body.get("use_beam_search"):
             raise SamplerError("vLLM runs no chain in beam search. Leave out use_beam_search.")
-        self._try(chain)
+        check_sole_constraint(chain, _constraint_in(given))
+        self._try(chain, body.get("stop_token_ids"))
         others = {key: value for key, value in xargs.items() if not is_setting(key)}
+        is_chat = "messages" in body or "input" in body
+        if chain.has_grammar and is_chat and thinking.is_awaited(self._config):
+            others[thinking.SWITCHES] = thinking.switches_in(body, self._switches)
         return {**body, **NEUTRAL, "vllm_xargs": {**others, "samplers": str(chain)}}
 
-    def _try(self, chain: Chain) -> None:
+    def _try(self, chain: Chain, stop_ids: Any = None) -> None:
         """Refuse now what the worker could only end in silence."""
         engine.check_memory(chain, self._config)
-        Batch(self._tokenizer).add(0, chain, end_tokens=[0])  # which ones makes no difference
+        # Token 0 stands for the model's own end tokens, which are sound. A request's may not be.
+        stops = (
+            [one for one in stop_ids if isinstance(one, int)] if isinstance(stop_ids, list) else []
+        )
+        Batch(self._tokenizer).add(0, chain, end_tokens=[0, *stops])
 
 
 def _is_ours(key: str, value: Any) -> bool:
@@ -84,13 +96,25 @@ def _map_guided(body: _Body) -> None:
 def _takes_default(body: _Body) -> bool:
     """Penalties and the like spoil the repeats that tool calls and JSON need."""
     has_tools = body.get("tools") and _type_of(body.get("tool_choice")) != "none"
+    return not (has_tools or _constraint_in(body) or body.get("use_beam_search"))
+
+
+def _constraint_in(body: _Body) -> str | None:
+    """The field, if any, with which a request has vLLM constrain its output."""
     # Where the chat, responses and messages routes each have their format.
-    formats = [_inner_format(body.get(key)) for key in ("text", "output_config")]
-    formats.append(body.get("response_format"))
-    has_format = any(_type_of(one) not in (None, "text") for one in formats)
-    return not (
-        has_tools or has_format or body.get("structured_outputs") or body.get("use_beam_search")
-    )
+    formats = {f"{key}.format": _inner_format(body.get(key)) for key in ("text", "output_config")}
+    formats["response_format"] = body.get("response_format")
+    found = [key for key, one in formats.items() if _type_of(one) not in (None, "text")]
+    found += [key for key in (*_GUIDED, "structured_outputs") if body.get(key)]
+    if body.get("tools") and _forces_a_call(body.get("tool_choice")):
+        found.append("tool_choice")
+    return found[0] if found else None
+
+
+def _forces_a_call(choice: Any) -> bool:
+    if _type_of(choice) == "allowed_tools":
+        return isinstance(choice, Mapping) and choice.get("mode") == "required"
+    return _type_of(choice) not in (None, "none", "auto")
 
 
 def _inner_format(value: Any) -> Any:

@@ -51,7 +51,8 @@ class Middleware:
         ):
             raise SamplerError("The middleware needs --logits-processors samplers_vllm:Processor.")
         options = _options_in(config.additional_config)
-        self._rewriter = Rewriter(config, options["presets"], options["default"])
+        switches = app.state.args.default_chat_template_kwargs or {}
+        self._rewriter = Rewriter(config, options["presets"], options["default"], switches)
         self._most_bytes = options["max_body_bytes"]
         app.router.add_route("/v1/tokenize", _Tokenize(), ["POST"], include_in_schema=False)
 

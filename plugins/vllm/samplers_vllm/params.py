@@ -7,7 +7,7 @@ from typing import Any
 from vllm import SamplingParams
 
 from samplers import Chain, ChainLike, SamplerError, parse
-from samplers.serving import NEUTRAL, Intake, as_greedy, is_setting
+from samplers.serving import NEUTRAL, Intake, as_greedy, check_sole_constraint, is_setting
 
 TRUNCATION = "min_p top_k top_p"
 
@@ -67,6 +67,8 @@ def _fields(params: SamplingParams) -> dict[str, Any]:
 
 
 def _put(params: SamplingParams, chain: Chain) -> None:
+    if params.structured_outputs is not None:
+        check_sole_constraint(chain, "structured_outputs (or response_format, or tool_choice)")
     # A new dict, since vLLM gives the same one to every prompt of a request.
     given = params.extra_args or {}
     others = {key: given[key] for key in given if not is_setting(key) and key != _ARGMAX}

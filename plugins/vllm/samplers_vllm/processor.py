@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import random
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,8 +13,9 @@ from vllm import SamplingParams
 from vllm.logger import init_logger
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from samplers import Batch, SamplerError
-from samplers_vllm import engine, params
+from samplers import Batch, Chain, SamplerError
+from samplers.serving import starting_after
+from samplers_vllm import engine, params, thinking
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up
 
@@ -36,6 +39,11 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
         # Tensor-parallel ranks add the same requests in the same order, so they draw alike.
         replica = vllm_config.parallel_config.data_parallel_index
         self._seeds = random.Random(f"{vllm_config.model_config.seed} {replica}")
+        is_awaited = thinking.is_awaited(vllm_config)
+        self._thinking = thinking.Thinking(vllm_config) if is_awaited else None
+        self._awaiting_prompts: dict[int, tuple[Chain, SamplingParams]] = {}
+        # Python would show each reason only for the first request that it ends.
+        warnings.filterwarnings("always", category=RuntimeWarning, module=r"samplers\.masks\.")
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
@@ -43,25 +51,43 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
 
     def add_request(self, req_idx: int, sampling_params: SamplingParams) -> bool:
         self._slots.clear(req_idx)
-        end_tokens = sorted(sampling_params.all_stop_token_ids)
-        try:
+        self._awaiting_prompts.pop(req_idx, None)
+        with self._ending_on_error(req_idx, sampling_params):
             chain = params.chain_to_run(sampling_params)
             if not chain:
                 return False
             engine.check_memory(chain, self._config)
-            seed = sampling_params.seed
-            seed = self._seeds.getrandbits(64) if seed is None else seed
-            self._slots.add(req_idx, chain, seed, end_tokens or None)
+            if chain.has_grammar and self._thinking:
+                self._awaiting_prompts[req_idx] = chain, sampling_params
+            else:
+                self._add(req_idx, chain, sampling_params)
+        return True
+
+    def apply_staged_writes(self) -> None:
+        """Only now does a new request's slot hold its prompt."""
+        while self._thinking and self._awaiting_prompts:
+            slot, (chain, request) = self._awaiting_prompts.popitem()
+            with self._ending_on_error(slot, request):
+                marker = self._thinking.marker(self._slots.prompt(slot), request.extra_args)
+                self._add(slot, starting_after(chain, marker) if marker else chain, request)
+
+    def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
+        return self._slots.step(logits, ctx)
+
+    def _add(self, slot: int, chain: Chain, request: SamplingParams) -> None:
+        seed = self._seeds.getrandbits(64) if request.seed is None else request.seed
+        self._slots.add(slot, chain, seed, sorted(request.all_stop_token_ids) or None)
+
+    @contextlib.contextmanager
+    def _ending_on_error(self, slot: int, request: SamplingParams) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # one that escaped would stop the server
             is_expected = isinstance(error, SamplerError)
             _log.error(
                 "Ending a request whose chain cannot run: %s", error, exc_info=not is_expected
             )
-            self._slots.end(req_idx, _end_token(sampling_params))
-        return True
-
-    def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
-        return self._slots.step(logits, ctx)
+            self._slots.end(slot, _end_token(request))
 
 
 def _end_token(sampling_params: SamplingParams) -> int:

@@ -1,4 +1,4 @@
-"""The chains in vLLM's request slots, and a step over them. Nothing here reads a tensor."""
+"""The chains in vLLM's request slots, and a step over them. Only grammars read a tensor."""
 
 from __future__ import annotations
 
@@ -60,6 +60,10 @@ class Slots:
     def end(self, slot: int, token: int) -> None:
         """Leave the request only its end token: a processor has no other way to end one."""
         self._ending[slot] = min(token, self._states.vocab_size - 1)
+
+    def prompt(self, slot: int) -> list[int]:
+        """It is there once vLLM has applied its staged writes. This waits for the device."""
+        return self._states.all_token_ids.gpu[slot, : self._states.prompt_len.np[slot]].tolist()
 
     def step(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
         """`ctx` is vLLM's `LogitsContext`."""

@@ -4,11 +4,14 @@ The runners make this the `triton` backend under `TRITON_INTERPRET=1`, and a GPU
 """
 
 import random
+import string
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer, decoders, models
+from transformers import PreTrainedTokenizerFast
 
 import agreement
 import interpreted
@@ -16,6 +19,7 @@ import oracle
 import runners
 import samplers
 from device_watch import watched
+from samplers_grammars import compiling, tokens
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up
 
@@ -36,7 +40,7 @@ CHAINS = [
 class Engine:
     """vLLM's books: a slot keeps the tokens of whoever had it, and lengths are bound anew."""
 
-    def __init__(self, backend, device, most_rows):
+    def __init__(self, backend, device, most_rows, tokenizer=None):
         self.device, self.requests = torch.device(device), {}
         self.tokens, self.prompt_lengths = np.ones((SLOTS, CAPACITY), np.int32), np.zeros(SLOTS)
         self.states = SimpleNamespace(
@@ -46,7 +50,7 @@ class Engine:
             all_token_ids=SimpleNamespace(gpu=self.tensor(self.tokens, torch.int32)),
             prompt_len=SimpleNamespace(gpu=self.tensor(self.prompt_lengths, torch.int32)),
         )
-        self.batch = samplers.Batch(backend=backend)
+        self.batch = samplers.Batch(tokenizer, backend)
         self.slots = Slots(self.states, most_rows, self.batch)
 
     def tensor(self, values, dtype=torch.int64):
@@ -79,6 +83,15 @@ class Engine:
             pos=self.tensor(positions),
             seq_lens_upper_bound_np=np.array([*lengths.values(), 0], np.int32),  # it is padded
         )
+
+
+@pytest.fixture
+def letters():
+    """A tokenizer in which 0, 1 and 2 are a, b and c."""
+    names = [*"abc", "</s>", *string.ascii_lowercase[3:]][:VOCAB]
+    rust = Tokenizer(models.BPE({name: token for token, name in enumerate(names)}, []))
+    rust.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=rust, eos_token="</s>")
 
 
 @pytest.fixture(params=[r for r in runners.FLOAT32 if r.library == "torch"], ids=str)
@@ -114,6 +127,53 @@ def test_every_row_gets_its_own_chain_and_tokens(runner, most_rows, draft_counts
         for slot in order:
             engine.requests[slot].output.append(dice.randrange(6))
     assert len(engine.batch) <= SLOTS + 1  # and the one entry for all rows without a chain
+
+
+@pytest.mark.parametrize("draft_counts", [[0], [3], [0, 1, 2, 3]], ids=str)
+def test_grammar_rows_follow_their_own_drafts(runner, letters, draft_counts):
+    """A draft may be forbidden, or vLLM's -1."""
+    dice, engine = random.Random(0), Engine(runner.backend, runner.device, 4, letters)
+    cycles = {0: [0, 1, 2], 1: [2, 1], 2: [0, 1, 2]}
+    for slot, text in enumerate(['regex("(abc)*")', 'regex("(cb)*")', 'regex("(abc)*")', None]):
+        engine.admit(slot, text, [1, 0])
+
+    def spelled(slot, length):
+        return (cycles.get(slot, [0]) * length)[:length]
+
+    def allowed(slot, output):
+        if slot not in cycles:
+            return list(range(VOCAB))
+        *so_far, following = spelled(slot, len(output) + 1)
+        is_complete = len(output) % len(cycles[slot]) == 0
+        return [following, END][: 1 + is_complete] if output == so_far else [END]
+
+    for step in range(runner.sized(12, 4)):
+        if step == 2:  # preempted, and added again with its output
+            output = engine.requests[0].output
+            engine.admit(0, 'regex("(abc)*")', [1, 0])
+            engine.requests[0].output = output
+        outputs, drafts = {slot: r.output for slot, r in engine.requests.items()}, {}
+        for slot in dice.sample(range(4), 4):
+            done = len(outputs[slot])
+            right = spelled(slot, done + dice.choice(draft_counts))[done:]
+            drafts[slot] = [dice.choice([token] * 4 + [1, -1]) for token in right]
+        rows = [(s, outputs[s] + d[:n]) for s, d in drafts.items() for n in range(len(d) + 1)]
+        logits = runner.logits(np.zeros((len(rows), VOCAB)))
+        result = runners.read(engine.slots.step(logits, engine.context(drafts)))
+        kept = [np.flatnonzero(np.isfinite(row)).tolist() for row in result]
+        assert kept == [allowed(*row) for row in rows]
+        for slot, output in outputs.items():
+            output[:] = spelled(slot, len(output) + dice.randint(1, len(drafts[slot]) + 1))
+
+
+def test_a_grammar_is_prepared_once_and_the_tokenizer_at_the_start(monkeypatch, letters):
+    engine = Engine(None, "cpu", 1, letters)
+    warm_up(engine.states, 1, letters)
+    monkeypatch.delattr(tokens, "Tokens")
+    before = compiling._compiled.cache_info().misses
+    for slot in 0, 0, 1, 2:
+        engine.admit(slot, 'regex("a+")', [1])
+    assert compiling._compiled.cache_info().misses == before + 1
 
 
 def test_a_request_that_is_ended_can_only_draw_its_end_token(runner):
