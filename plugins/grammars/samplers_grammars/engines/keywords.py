@@ -12,12 +12,9 @@ from urllib.parse import unquote
 
 from samplers import SamplerError
 from samplers_grammars.engines import patterns
+from samplers_grammars.schema_keywords import CONSTRAINTS
 from samplers_grammars.schema_walk import step, subschemas
 
-_NOTES = {
-    *("$schema", "$id", "id", "$comment", "$defs", "definitions", "title", "description"),
-    *("default", "examples", "example", "deprecated", "readOnly", "writeOnly", "self"),
-}
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _NUMBERS = ("integer", "number")
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
@@ -70,7 +67,7 @@ class Copier:
         if schema is False or not isinstance(schema, dict | bool):
             self._refuse('the schema "false"' if schema is False else 'a list as "items"', path)
         given = {} if schema is True else schema
-        own = {k: v for k, v in given.items() if k not in _NOTES and not k.startswith("x-")}
+        own = {k: v for k, v in given.items() if k in CONSTRAINTS}
         self._inside.append(path)
         self._spend(60 * copies, next(iter(own), "type"), path)
         options = self._options(own, path, copies)
@@ -102,7 +99,7 @@ class Copier:
                 self._spend(len(json.dumps(values)) * copies, keyword, path)
                 return self._values(values, kinds, keyword, path)
         allowed = {"type"}.union(*(self._keywords.by_type.get(kind, ()) for kind in kinds))
-        self._only(own, allowed, 'without its "type"', path)
+        self._only(own, allowed, 'on this "type", or on none,', path)
         if not kinds and self._keywords.unrolls:
             self._refuse('a value with no "type"', path)
         kinds = kinds or ["string", "number", "boolean", "null", "array", "object"]
@@ -147,9 +144,8 @@ class Copier:
             kind = _TYPES.get(type(value))
             if kind is None:
                 self._refuse(f'"{keyword}" with an array or object', path)
-            is_whole = kind == "integer" or (kind == "number" and value.is_integer())
-            kind = kind.replace("integer", "number")
-            if kinds and kind not in kinds and not (is_whole and "integer" in kinds):
+            names, kind = {kind}, kind.replace("integer", "number")
+            if kinds and not {kind, *names} & set(kinds):
                 continue
             if kind == "number" and (len(repr(value)) > 16 or "e" in repr(value)):
                 self._refuse(f'"{keyword}" with a number as long as {value!r:.30}', path)

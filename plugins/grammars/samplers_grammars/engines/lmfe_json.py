@@ -54,4 +54,5 @@ class StrictJson:
 
     def shortcut_key(self) -> tuple[str, int, int, int] | None:
         """In free text: a name, and the length so far, at least and at most."""
-        return self._parser.shortcut_key() if self._in_string else None
+        has_room = self._in_string and "\\" in self._allowed  # LMFE takes a limit of 0 for none
+        return self._parser.shortcut_key() if has_room else None

@@ -35,8 +35,9 @@ _vocabularies: weakref.WeakKeyDictionary[Tokens, Vocabulary] = weakref.WeakKeyDi
 
 
 class _Matcher(Matcher):
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, lead: int) -> None:
         self._guide = Guide(index)
+        self._guide.advance(lead, return_tokens=False)
 
     def advance(self, tokens: list[int]) -> int:
         with refusing("outlines"):
@@ -83,8 +84,10 @@ def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
             keyword, path = _costliest(source)
             _KEYWORDS.refuse(f'more than {_MOST_STATES:,} states, as with "{keyword}"', path)
         # Without the $, it stops at the first match: "yes|yes sir" never gives the second.
-        index = Index(patterns.spell(pattern) + "$", _vocabulary(tokens))
-    return functools.partial(_Matcher, index)
+        # With it, it cannot match empty text, so a letter leads, which each matcher starts after.
+        vocabulary = _vocabulary(tokens)
+        index = Index(f"a{patterns.spell(pattern)}$", vocabulary)
+        return functools.partial(_Matcher, index, vocabulary.get("a")[0])
 
 
 def _costliest(source: Source) -> tuple[str, str | None]:
