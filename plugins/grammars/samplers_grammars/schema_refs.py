@@ -18,12 +18,12 @@ _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
 def check_references(places: Places) -> None:
-    targets = _targets(places)
+    targets = targets_of(places)
     _check_loops(places, targets)
     _check_combinations(places, targets)
 
 
-def _targets(places: Places) -> dict[Keys, Keys]:
+def targets_of(places: Places) -> dict[Keys, Keys]:
     objects = {keys: schema for keys, schema in places.items() if isinstance(schema, dict)}
     known = {_pointer(keys): keys for keys in places}
     moved: set[Keys] = set()  # under an inner `$id`, where engines disagree on what "#" means

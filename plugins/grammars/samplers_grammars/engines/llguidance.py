@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from llguidance import LLMatcher
 from numpy.typing import NDArray
 
 from samplers import SamplerError
-from samplers_grammars import lark_text
+from samplers_grammars import forced_runs, lark_text
 from samplers_grammars.engines import Engine, Matcher, Source, llguidance_trial
 from samplers_grammars.schema_keywords import CONSTRAINTS
 from samplers_grammars.schema_walk import Keys, places, refusal
@@ -23,9 +24,12 @@ from samplers_grammars.tokens import Tokens
 
 # No other bound on whitespace holds in every release.
 _SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_NO_FORCING = '%llguidance {"no_forcing": true}\n'
 # A schema of at most this many characters, with none of these keywords, may need no trial.
 _SMALL = 4000
 _COSTLY = {"pattern", "patternProperties", "allOf", "oneOf", "multipleOf"}
+# Releases before 1.9 write out every repeat.
+_COUNTS, _FEW = ("minItems", "maxItems", "minProperties", "maxProperties"), 100
 
 
 class _Matcher(Matcher):
@@ -57,23 +61,45 @@ def _threads(process: int) -> llguidance.LLExecutor:
     return llguidance.LLExecutor()
 
 
-def _spaced(schema_text: str) -> dict[str, Any]:
+@functools.cache
+def _options() -> dict[str, Any]:
+    """With no escapes by number, if the release can: by one, a key passes as another."""
+    options = {**_SPACING, "json_allowed_escapes": 'nrbtf"\\'}
+    trial = json.dumps({"grammars": [{"json_schema": {"x-guidance": options}}]})
+    return dict(_SPACING if LLMatcher.validate_grammar(trial) else options)
+
+
+def _with_options(schema_text: str) -> dict[str, Any]:
     schema = json.loads(schema_text)
-    return {**(schema if isinstance(schema, dict) else {}), "x-guidance": _SPACING}
+    # A control character in the schema can be written in no other way than by its number.
+    options = _SPACING if "\\u00" in json.dumps(schema, ensure_ascii=False) else _options()
+    return {**(schema if isinstance(schema, dict) else {}), "x-guidance": options}
 
 
 def _grammar(source: Source) -> str:
     if source.kind == "json_schema":
-        return json.dumps({"grammars": [{"json_schema": _spaced(source.text)}]})
+        return json.dumps({"grammars": [{"json_schema": _with_options(source.text)}]})
     if source.kind == "regex":
         return LLMatcher.grammar_from_regex(source.text)
     if source.kind == "choice":
         options = json.loads(source.text)
         lark = "start: " + " | ".join(json.dumps(text) for text in options)
     else:
-        lark = lark_text.replace_schemas(source.text, lambda text: json.dumps(_spaced(text)))
+        lark = lark_text.replace_schemas(source.text, lambda text: json.dumps(_with_options(text)))
     # Bare text that starts with a brace would be read as a list of grammars, unchecked.
     return json.dumps({"grammars": [{"lark_grammar": lark}]})
+
+
+def _guarded(source: Source) -> str:
+    """The grammar, without forced tokens if there could be too many. It allows the same texts."""
+    grammar = _grammar(source)
+    if source.kind == "json_schema" and forced_runs.in_schema(json.loads(source.text)):
+        lark = f"start: %json {json.dumps(_with_options(source.text))}"
+    elif source.kind == "lark" and forced_runs.in_lark(source.text):
+        lark = json.loads(grammar)["grammars"][0]["lark_grammar"]
+    else:
+        return grammar
+    return json.dumps({"grammars": [{"lark_grammar": _NO_FORCING + lark}]})
 
 
 def _check(source: Source) -> None:
@@ -86,6 +112,10 @@ def _check(source: Source) -> None:
     spots = [(*keys, word) for keys, inner in _objects(schema) for word in inner]
     judge = llguidance_trial.judge if is_quick else llguidance_trial.judge_apart
     error, spot = judge(_grammar(source), spots)
+    # Its advice to approximate is for an option that no schema may set here.
+    error = re.sub(
+        r"Enable 'coerce_one_of'.*", "Use anyOf, or branches that cannot overlap.", error
+    )
     if error and spot:
         raise refusal(tuple(spot[:-1]), spot[-1], f"is refused by {_refusal(error)}")
     if error:
@@ -104,6 +134,8 @@ def _is_plain(schema: Any) -> bool:
             return False
         if "type" in words and words & {"$ref", "anyOf"}:
             return False
+        if any(inner.get(word, 0) > _FEW for word in _COUNTS):
+            return False
     return True
 
 
@@ -117,6 +149,10 @@ def _check_enforced(schema: Any) -> None:
         for word in ("const", "enum"):
             if _has_long_integer(inner.get(word)):
                 raise refusal(keys, word, "has an integer beyond 2**53, which llguidance rounds.")
+        for word in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"):
+            bound = inner.get(word, 0)  # the ends of the 64-bit range are common, and do hold
+            if 2**53 < abs(bound) < 2**63 - 1 and float(bound) != bound:
+                raise refusal(keys, word, "is an integer beyond 2**53, which llguidance rounds.")
 
 
 def _has_long_integer(value: Any) -> bool:
@@ -126,7 +162,7 @@ def _has_long_integer(value: Any) -> bool:
 
 
 def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
-    untouched = LLMatcher(tokens.llguidance, _grammar(source), log_level=0)
+    untouched = LLMatcher(tokens.llguidance, _guarded(source), log_level=0)
     if untouched.is_error():
         raise _refusal(untouched.get_error())
     return functools.partial(_Matcher, untouched)

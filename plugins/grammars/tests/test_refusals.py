@@ -1,0 +1,186 @@
+"""What is refused when a rule is built, and what the message says."""
+
+import json
+import re
+import socket
+
+import pytest
+
+from samplers import SamplerError
+from samplers_grammars import Choice, Grammar, JsonSchema, Regex, checks, engines
+
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+
+
+def refused(message):
+    return pytest.raises(SamplerError, match=re.escape(message))
+
+
+def nested(levels):
+    return {"items": nested(levels - 1)} if levels > 1 else {}
+
+
+def keys(count):
+    return {"properties": {f"k{n}": True for n in range(count)}}
+
+
+def any_of(count):
+    return {"anyOf": [{"minimum": n} for n in range(count)]}
+
+
+def linked(count, link):
+    steps = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(count)}
+    return {"$ref": "#/$defs/d0", "$defs": {**steps, f"d{count}": {}}}
+
+
+LIMITS = [
+    (100_000, "bytes", lambda n: JsonSchema({"title": "a" * (n - 12)})),
+    (64, "levels", lambda n: JsonSchema(nested(n))),
+    (2000, "subschemas", lambda n: JsonSchema({"anyOf": [keys(999), keys(n - 1002)]})),
+    (1000, "entries", lambda n: JsonSchema({"enum": list(range(n))})),
+    (1000, "entries", lambda n: JsonSchema(keys(n))),
+    (256, "combinations", lambda n: JsonSchema({"allOf": [any_of(2), any_of((n + 1) // 2)]})),
+    (64, "schemas for one value", lambda n: JsonSchema(linked(n - 1, dict))),
+    (10_000, "bytes", lambda n: JsonSchema({"pattern": "a" * n})),
+    (10_000, "bytes", lambda n: JsonSchema({"patternProperties": {"a" * n: {}}})),
+    (10_000, "bytes", lambda n: Regex("é" * 100 + "a" * (n - 200))),
+    (64, "levels", lambda n: Regex("(" * n + r"\([(]" + ")" * n)),
+    (1000, "alternatives", lambda n: Regex("|".join(["[|]"] * n))),
+    (100_000, "bytes", lambda n: Choice(["a", "b" * (n - 1)])),
+    (1000, "non-empty strings", lambda n: Choice(list(map(str, range(n))))),
+    (100_000, "bytes", lambda n: Grammar('start: "a"'.ljust(n))),
+    (64, "levels", lambda n: Grammar("start: " + "(" * n + '"("' + ")" * n)),
+    (1000, "rules", lambda n: Grammar("\n".join(f'r{i}: "a"' for i in range(n)))),
+]
+
+
+@pytest.fixture
+def no_engine(monkeypatch):
+    """Gives the sources that would have reached one."""
+    seen = []
+    monkeypatch.setattr(engines, "find", lambda name: engines.Engine(seen.append, None))
+    checks.check.cache_clear()
+    yield seen
+    checks.check.cache_clear()
+
+
+@pytest.mark.parametrize(("most", "unit", "build"), LIMITS)
+def test_a_limit_holds_before_anything_is_compiled(no_engine, most, unit, build):
+    with refused(f"{most:,} {unit}"):
+        build(most + 1)
+    assert not no_engine
+    build(most)
+    assert no_engine
+
+
+def holding_itself():
+    schema = {}
+    schema["anyOf"] = [schema, schema]
+    return schema
+
+
+NO_SCHEMAS = [
+    ('{"type": }', "line 1 column 10"),
+    ('{"type": "null", "type": "array"}', "'type' is given twice"),
+    ('{"const": NaN}', "cannot be written as JSON"),
+    ({"const": "\ud800"}, "cannot be written as JSON"),
+    ({"enum": {1}}, "it holds {1}"),
+    ({"properties": {1: {}}}, "keys must be strings"),
+    ("[" * 50_000, "64 levels"),
+    (holding_itself(), "at most"),
+    ([], "must be a JSON Schema"),
+    (None, "must be a JSON Schema"),
+    (False, "allows no output"),
+    ({**DRAFT_4, "exclusiveMinimum": 1, "minimum": 0}, "'exclusiveMinimum' at $ is invalid"),
+    ({**DRAFT_4, "exclusiveMinimum": True}, "'exclusiveMinimum' at $ is invalid"),
+    ({**DRAFT_7, "prefixItems": [{}]}, "'prefixItems' at $ is no keyword of draft-07"),
+    ({"$schema": "http://json-schema.org/draft-03/schema#"}, "'$schema' at $"),
+    ({"maxlength": 1}, "Did you mean 'maxLength'?"),
+    ({"anyOf": [{"$ref": "#"}, {}]}, "'$ref' at $.anyOf[0] leads back"),
+    ({"$ref": "#/x-a", "x-a": {"typo": 1}}, "leads to no schema"),
+    ({"$ref": "#/const", "const": {}}, "leads to no schema"),
+    ({"$ref": "#/properties", "properties": {}}, "leads to no schema"),
+    ({"items": {"$id": "other", "items": {"$ref": "#"}}}, "'$ref' at $.items.items is under"),
+    ({"$defs": {"a": {"$anchor": "x"}, "b": {"$anchor": "x"}}}, "repeats the name"),
+]
+
+
+@pytest.mark.parametrize(("schema", "message"), NO_SCHEMAS, ids=range(len(NO_SCHEMAS)))
+def test_the_message_says_what_is_wrong(schema, message):
+    with refused(message):
+        JsonSchema(schema)
+
+
+KEYWORDS = [
+    {"type": "text"},
+    {"minLength": -1},
+    {"required": "a"},
+    {"required": ["a", "a"]},
+    {"properties": {"a": 1}},
+    {"items": [{}]},
+    {"requierd": ["a"]},
+    {"x-guidance": {"lenient": True}},
+    {"$ref": "#/$defs/missing"},
+    {"$ref": "#missing"},
+    DRAFT_7,
+    {"not": {}},
+    {"uniqueItems": True},
+    {"format": "colour"},
+    {"pattern": "(?=a)"},
+    {"oneOf": [{"minimum": 1}, {"minimum": 2}]},
+    {"minProperties": 2},
+    {"const": 2**53 + 1},
+    {"maximum": 2**53 + 3},
+]
+
+
+@pytest.mark.parametrize("inner", KEYWORDS, ids=json.dumps)
+def test_a_keyword_is_refused_by_name_and_path(inner):
+    sound = {"oneOf": [{"type": "string", "format": "date"}, {"type": "null"}]}
+    schema = {"properties": {"x": sound, "a b": {"items": inner}, "y": {"pattern": "a"}}}
+    with refused(f'{next(iter(inner))!r} at $.properties["a b"].items '):
+        JsonSchema(schema)
+
+
+@pytest.mark.parametrize("keyword", ["$ref", "$dynamicRef", "$recursiveRef"])
+def test_a_reference_is_never_fetched(no_engine, tmp_path, keyword):
+    (file := tmp_path / "schema.json").write_text("{}")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/schema.json"
+        for target in (url, file.as_uri(), "schema.json#/a", ""):
+            with refused(f"{keyword!r} at $.$defs.unused must start with '#'"):
+                JsonSchema({"$id": url, "$schema": url, "$defs": {"unused": {keyword: target}}})
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    assert not no_engine
+
+
+GRAMMARS = [
+    ('start: %json {"$ref": "other.json"}', "in %json, '$ref' at $"),
+    ('start: %json\n{"x-guidance": {"lenient": true}}', "in %json, 'x-guidance' at $"),
+    ('start: %json {"minProperties": 2}', "'minProperties' at $"),
+    ('start: %json {"type": }', "what follows %json is not JSON"),
+    ('start: %json // hidden\n{"typo": 1}', "llguidance: "),
+    ("start:" + f" %json {json.dumps(keys(700))}" * 3, "2,000 subschemas"),
+    ('%llguidance {"no_forcing": true}\nstart: "a"', "%llguidance could"),
+    ('{"grammars": [{"json_schema": {}}]}', "llguidance: "),
+    ("start: missing", "missing"),
+]
+
+
+@pytest.mark.parametrize(("text", "message"), GRAMMARS, ids=range(len(GRAMMARS)))
+def test_a_grammar_is_no_way_around_the_checks(text, message):
+    with refused(message):
+        Grammar(text)
+
+
+def test_what_would_overflow_llguidances_stack_is_refused():
+    with refused("llguidance: "):
+        JsonSchema(linked(990, lambda inner: {"properties": {"a": inner}, "required": ["a"]}))
+
+
+def test_what_would_take_llguidance_minutes_is_refused():
+    with refused("llguidance: "):
+        Regex("(?i)" + r"[\s\S]" * 1600)
