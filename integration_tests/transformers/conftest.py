@@ -5,6 +5,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from integration_tests.conformance import model as conformance_model
+
 VOCAB = 96
 
 
@@ -83,3 +85,35 @@ def run():
         return model.generate(prompts, max_new_tokens=steps, **outputs, **kwargs)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def letters_folder(tmp_path_factory):
+    """The conformance suite's model, whose tokens can spell any text."""
+    return conformance_model.write(tmp_path_factory.mktemp("letters"))
+
+
+@pytest.fixture(scope="session")
+def letters(letters_folder):
+    return transformers.AutoTokenizer.from_pretrained(letters_folder, padding_side="left")
+
+
+@pytest.fixture
+def speller(letters_folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(letters_folder)
+
+
+@pytest.fixture
+def passes():
+    """`passes(model)` is a list that gains the number of tokens read in each forward pass."""
+    hooks = []
+
+    def watch(model):
+        widths = []
+        embedding = model.get_input_embeddings()
+        hooks.append(embedding.register_forward_hook(lambda _, __, x: widths.append(x.shape[1])))
+        return widths
+
+    yield watch
+    for hook in hooks:
+        hook.remove()

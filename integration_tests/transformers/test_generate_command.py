@@ -1,5 +1,7 @@
 """`samplers generate` with real models."""
 
+import json
+import re
 import subprocess
 import sys
 
@@ -7,6 +9,9 @@ import pytest
 import torch
 import transformers
 
+from integration_tests.conformance import tokens
+from integration_tests.transformers.grammar_cases import ORDER, assert_valid
+from samplers import hooks
 from samplers.cli import main
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -108,3 +113,81 @@ def test_an_unknown_model(command, tmp_path):
     status, out, error = command("--model", tmp_path / "absent", "Hello")
     assert (status, out, error.count("\n")) == (1, "", 1)
     assert error.startswith("samplers: Cannot load the model")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_schema(command, letters_folder, tmp_path, encoding):
+    (path := tmp_path / "order.json").write_text(json.dumps(ORDER), encoding)
+    status, out, error = command("--model", letters_folder, "--schema", path, "Order")
+    assert (status, error) == (0, "")
+    assert_valid(out, ORDER)
+
+
+@pytest.mark.parametrize("option", ["--regex", "--chain"])
+def test_a_grammar_jumps(command, letters_folder, option):
+    pattern, calls = "[a-z]0123456é[a-z]", []
+    value = pattern if option == "--regex" else f'regex("{pattern}")'
+    with torch.nn.modules.module.register_module_forward_hook(lambda m, *_: calls.append(type(m))):
+        status, out, _ = command("--model", letters_folder, option, value, "x")
+    assert status == 0
+    assert re.fullmatch(pattern + "\n", out)
+    assert calls.count(transformers.LlamaForCausalLM) == 3
+
+
+def test_a_model_that_cannot_jump_decodes_plainly(command, letters, tmp_path):
+    config = transformers.MambaConfig(vocab_size=tokens.SIZE, hidden_size=8, num_hidden_layers=1)
+    config.eos_token_id = tokens.END
+    transformers.MambaForCausalLM(config).save_pretrained(tmp_path)
+    letters.save_pretrained(tmp_path)
+    assert command("--model", tmp_path, "--regex", "a 12", "x")[:2] == (0, "a 12\n")
+
+
+def test_it_warns_when_a_grammar_is_cut_off(command, letters_folder):
+    status, out, error = command(
+        "--model", letters_folder, "--regex", "0123", "--max-tokens", 2, "x"
+    )
+    assert (status, out) == (0, "01\n")
+    assert "cut off after 2 tokens" in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "chain"),
+    [
+        ([], 'dry(0.8, scope="output") | min_p(0.1) | temperature(0.7)'),
+        (["--regex", "a"], 'regex("a") | min_p(0.1) | temperature(0.7)'),
+        (["--regex", "a", "--chain", "dry(0.8)"], 'regex("a") | dry(0.8)'),
+        (["--regex", "a", "--chain", ""], 'regex("a")'),
+    ],
+)
+def test_only_the_default_chain_loses_dry_under_a_grammar(command, monkeypatch, arguments, chain):
+    monkeypatch.setitem(hooks.engines(), "transformers", lambda _, chain, **__: print(chain))
+    assert command(*arguments, "x")[1].strip() == chain
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "No such file"),
+        (b"\xff{", "decode"),
+        (b" " * 2**21, "1 MiB"),
+        (b"{", "json_schema"),
+        (b'{"type": "array", "uniqueItems": true}', "uniqueItems"),
+    ],
+    ids=["absent", "not text", "huge", "not JSON", "not enforced"],
+)
+def test_a_bad_schema_is_refused_before_the_model_loads(command, tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "schema.json").write_bytes(content)
+    status, out, error = command("--model", tmp_path, "--schema", tmp_path / "schema.json", "x")
+    assert (status, out, error.count("\n")) == (1, "", 1)
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["("], "regex"), ([""], "non-empty"), (["a", "--chain", 'regex("b")'], "only one grammar")],
+)
+def test_a_bad_pattern_or_a_second_grammar(command, tmp_path, arguments, message):
+    status, _, error = command("--model", tmp_path, "--regex", *arguments, "x")
+    assert status == 1
+    assert message in error

@@ -1,25 +1,35 @@
-"""`--chain`, `--preset` and `--dialect`, for every command that runs a chain."""
+"""The options that choose a chain and its grammar, for every command that runs one."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from samplers.chain import Chain
+from samplers import hooks
+from samplers.chain import Chain, Sampler
+from samplers.errors import SamplerError, quote
 from samplers.parsing import parse_text, settings_in_text
 
 if TYPE_CHECKING:
     from samplers.settings.reader import Reading
 
+_CUT_AND_HEAT = "min_p(0.1) | temperature(0.7)"
+_DEFAULT = f'dry(0.8, scope="output") | {_CUT_AND_HEAT}'
+_MOST_BYTES = 2**20
 
-def add(parser: argparse.ArgumentParser, default: str) -> None:
+
+def add(parser: argparse.ArgumentParser) -> None:
     either = parser.add_mutually_exclusive_group()
-    either.add_argument(
-        "--chain", default=default, metavar="TEXT", help="the samplers (default: %(default)s)"
-    )
+    about = f"the samplers (default: {_DEFAULT}; no dry under --schema or --regex)"
+    either.add_argument("--chain", metavar="TEXT", help=about)
     either.add_argument("--preset", metavar="FILE", help="a file of JSON, YAML or chain text")
     add_dialect(parser)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--schema", metavar="FILE", help="a JSON Schema that the output must meet")
+    either.add_argument("--regex", metavar="PATTERN", help="a pattern for the whole output")
 
 
 def add_dialect(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +38,13 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen(options: argparse.Namespace) -> Chain:
-    is_file = options.preset is not None
-    return read(options.preset if is_file else options.chain, options.dialect, is_file).chain
+    grammar, is_file = _grammar(options), options.preset is not None
+    source = options.preset if is_file else options.chain
+    if source is None:
+        # Structured text repeats itself, and DRY would push the model off the tokens that close it.
+        source = _DEFAULT if grammar is None else _CUT_AND_HEAT
+    chain = read(source, options.dialect, is_file).chain
+    return chain if grammar is None else grammar | chain
 
 
 def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
@@ -48,3 +63,30 @@ def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
     for warning in reading.warnings:
         print("warning:", warning, file=sys.stderr)
     return reading
+
+
+def _grammar(options: argparse.Namespace) -> Sampler | None:
+    if options.schema is not None:
+        return _rule("json_schema", _schema_text(options.schema))
+    return None if options.regex is None else _rule("regex", options.regex)
+
+
+def _rule(name: str, source: str) -> Sampler:
+    """By name, since the core imports no plugin."""
+    kind: Callable[..., Sampler] | None = hooks.samplers().get(name)
+    if kind is None:
+        raise SamplerError("The grammars plugin did not load. Reinstall samplers.")
+    return kind(source)
+
+
+def _schema_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise SamplerError("A schema file may have at most 1 MiB")
+        return data.decode(json.detect_encoding(data))
+    except (OSError, ValueError, SamplerError) as error:
+        raise SamplerError(
+            f"--schema {quote(path)}: {getattr(error, 'strerror', error)}."
+        ) from None

@@ -9,7 +9,6 @@ from samplers.errors import SamplerError, quote
 
 _ENGINE = "transformers"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_CHAIN = 'dry(0.8, scope="output") | min_p(0.1) | temperature(0.7)'
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
@@ -19,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
     add(
         "--model", default=_MODEL, metavar="M", help="a hub name or a folder (default: %(default)s)"
     )
-    chain_options.add(parser, default=_CHAIN)
+    chain_options.add(parser)
     add("--seed", type=int, metavar="N", help="makes the text repeatable")
     add("--max-tokens", type=_count, default=256, metavar="N", help="default: %(default)s")
     return _run

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 from samplers_transformers.extra import load
 
 if TYPE_CHECKING:
+    from samplers_transformers.jumping import jump_forward
     from samplers_transformers.kwargs import generate_kwargs
     from samplers_transformers.processor import Processor
 
-__all__ = ["Processor", "generate_kwargs"]
+__all__ = ["Processor", "generate_kwargs", "jump_forward"]
 
 # Loading the entry point imports this package, so torch and transformers wait for first use.
-_MODULES = {"Processor": "processor", "generate_kwargs": "kwargs"}
+_MODULES = {"Processor": "processor", "generate_kwargs": "kwargs", "jump_forward": "jumping"}
 
 if not TYPE_CHECKING:  # or checkers would accept any name
 

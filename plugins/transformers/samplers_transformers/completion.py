@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import torch
 import transformers
 
-from samplers import ChainLike, SamplerError
+from samplers import ChainLike, SamplerError, parse
+from samplers_transformers.jump_checks import CannotJumpError
+from samplers_transformers.jumping import jump_forward
 from samplers_transformers.kwargs import generate_kwargs
 
 
@@ -39,12 +42,32 @@ def generate(
         pad_token_id=end_tokens[0] if end_tokens else None,  # one row is never padded
         max_new_tokens=_fit_in_context(max_tokens, input_ids.shape[1], config),
         num_return_sequences=1,
-        streamer=_Streamer(tokenizer, end_tokens, write),
+        return_dict_in_generate=False,
     )
     kind = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
     # Most CPUs run half precision several times slower.
     network = _load(getattr(transformers, kind), model, dtype=torch.float32)
-    network.generate(input_ids, attention_mask=mask, **kwargs)
+
+    def run(**options: Any) -> Any:
+        streamer = _Streamer(tokenizer, end_tokens, write)
+        return network.generate(
+            input_ids, attention_mask=mask, streamer=streamer, **kwargs, **options
+        )
+
+    if not parse(chain).has_grammar:
+        run()
+    elif _jumping_if_possible(run)[0, -1].item() not in end_tokens:
+        print(
+            f"\nwarning: the output was cut off after {kwargs['max_new_tokens']} tokens, so it may "
+            "not satisfy the grammar. The limits are --max-tokens and the model's context.",
+            file=sys.stderr,
+        )
+
+
+def _jumping_if_possible(run: Callable[..., Any]) -> Any:
+    with contextlib.suppress(CannotJumpError):
+        return run(custom_generate=jump_forward)
+    return run()
 
 
 class _Streamer(transformers.TextStreamer):  # type: ignore[misc]

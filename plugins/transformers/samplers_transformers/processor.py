@@ -51,6 +51,9 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
             self._run = _Run(self._job, input_ids, scores)
         return self._run.step(input_ids, scores)
 
+    def _forced(self, input_ids: torch.Tensor, rows: list[int]) -> list[int]:
+        return self._run.forced(input_ids, rows) if self._run else []
+
     # lm-evaluation-harness batches the requests whose processors are equal and hash alike.
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Processor) and self._job == other._job
@@ -71,6 +74,7 @@ class _Run:
         self._width = scores.shape[-1]
         self._check_decoding = PlainDecodingCheck(job.chains)
         self._batch, draws = job.start(len(input_ids))
+        self._extended_to = [self._prompts.length] * len(input_ids)
         self._drawn_rows: torch.Tensor | None = None
         if any(draws):
             column = torch.tensor(draws, device="cpu")[:, None]
@@ -88,6 +92,21 @@ class _Run:
         tokens = self._batch.draw(scores, history=history)
         others = torch.arange(self._width, device=scores.device) != tokens[:, None]
         return scores.masked_fill_(others & self._drawn_rows, -math.inf)
+
+    def forced(self, input_ids: torch.Tensor, rows: list[int]) -> list[int]:
+        """The next token of each of `rows`, or nothing unless a grammar forces them all.
+
+        It is for a loop in which rows only grow.
+        """
+        tokens = []
+        for row in rows:
+            self._batch.extend(row, input_ids[row, self._extended_to[row] :].tolist())
+            self._extended_to[row] = input_ids.shape[1]
+            run = self._batch.forced(row)
+            if not run or run[0] >= self._width:
+                return []
+            tokens.append(run[0])
+        return tokens
 
     def _check(self, input_ids: torch.Tensor, scores: torch.Tensor) -> None:
         if scores.shape[-1] != self._width:
