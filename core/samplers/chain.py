@@ -44,6 +44,7 @@ class Sampler(metaclass=_RefusesClearly):
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid", defer_build=True)
     text_name: ClassVar[str]
+    _is_grammar: ClassVar[bool] = False  # lets a parser refuse a second one before building any
 
     def __init_subclass__(cls) -> None:
         if "text_name" not in vars(cls):

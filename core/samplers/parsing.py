@@ -72,6 +72,9 @@ def parse_text(text: str) -> Chain:
     calls = read_calls(text.removeprefix(_BYTE_ORDER_MARK))
     if len(calls) > limits.SAMPLERS:
         raise SamplerError(f"A chain may have at most {limits.SAMPLERS} samplers.")
+    known = hooks.samplers()
+    if sum(known[call.name]._is_grammar for call in calls if call.name in known) > 1:
+        raise SamplerError("A chain may have only one grammar.")
     return Chain(*map(_build, calls))
 
 

@@ -135,6 +135,15 @@ def test_a_request_that_strays_or_fails_ends_alone(runner):
     assert "poisoned" in str(caught[1].message)
 
 
+def test_a_failure_on_a_draft_is_gone_with_the_draft():
+    batch, logits = Batch(), np.zeros((1, 20), np.float32)
+    batch.add(0, Climb(20, is_frail=True), output=[3, 6, 9])
+    with pytest.warns(RuntimeWarning, match="poisoned"):
+        assert live(batch.process(logits.copy(), drafts=[[POISON]])) == [[END]]
+    assert live(batch.process(logits.copy(), drafts=[[POISON, 12]])) == [[END]]
+    assert live(batch.process(logits.copy(), drafts=[[10]])) == [[11, 12, 13]]
+
+
 @pytest.mark.filterwarnings("error")
 def test_warnings_as_errors_fail_no_step():
     batch = Batch()

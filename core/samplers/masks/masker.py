@@ -22,11 +22,12 @@ from samplers.primitives import Follower, Mask
 class Track:
     """A follower, and the output that it has been given."""
 
-    __slots__ = ("follower", "has_failed", "is_going", "seen")
+    __slots__ = ("_failed_at", "_mask", "follower", "is_going", "seen")
 
-    def __init__(self, follower: Follower) -> None:
-        self.follower, self.seen = follower, array.array("q")
-        self.is_going, self.has_failed = True, False
+    def __init__(self, mask: Mask) -> None:
+        self._mask, self.follower, self.seen = mask, mask.start(), array.array("q")
+        self.is_going = True
+        self._failed_at: int | None = None  # the length of the output at that time
 
     def change(self, kept: int, tokens: list[int]) -> bool:
         """Returns whether the output has just strayed from what the masks allowed."""
@@ -34,14 +35,18 @@ class Track:
         self.seen.fromlist(tokens)
         was_going = self.is_going
         try:
-            self.is_going = not self.has_failed and self.follower.follow(kept, tokens)
+            if self._failed_at is None:
+                self.is_going = self.follower.follow(kept, tokens)
+            elif kept < self._failed_at:  # a draft or a beam that has since been dropped
+                self._failed_at, self.follower = None, self._mask.start()
+                self.is_going = self.follower.follow(0, self.seen.tolist())
         except Exception as error:
             self.fail(error)
             return False
         return was_going and not self.is_going
 
     def fail(self, error: Exception) -> None:
-        self.is_going, self.has_failed = False, True
+        self.is_going, self._failed_at = False, len(self.seen)
         _warn(f"its grammar failed: {error!s:.300}")
 
 
@@ -49,11 +54,11 @@ class Constraint:
     """One request's tracks: a track for each row that it has had in a step."""
 
     def __init__(self, mask: Mask) -> None:
-        self._mask, self._tracks = mask, [Track(mask.start())]
+        self._mask, self._tracks = mask, [Track(mask)]
 
     def track(self, number: int) -> Track:
         while len(self._tracks) <= number:
-            self._tracks.append(Track(self._mask.start()))
+            self._tracks.append(Track(self._mask))
         return self._tracks[number]
 
     def forced(self, output: Any) -> list[int]:

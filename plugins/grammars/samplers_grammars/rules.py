@@ -29,6 +29,7 @@ _After = Annotated[
 
 
 class _Rule(Sampler):
+    _is_grammar = True
     if TYPE_CHECKING:
         after: str | None
 

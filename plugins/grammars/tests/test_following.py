@@ -147,6 +147,11 @@ def test_rules_are_values(rule):
     assert samplers.parse(str(chain)) == chain == pickle.loads(pickle.dumps(chain))
 
 
+def test_a_second_grammar_is_refused_before_the_first_is_checked():
+    with pytest.raises(SamplerError, match="only one grammar"):
+        samplers.parse('regex("(") | choice(["a"])')
+
+
 def test_what_a_grammar_needs_is_asked_for(tokenizer):
     with pytest.raises(SamplerError, match="regex: it needs a tokenizer"):
         Batch().add(0, Regex("a"), end_tokens=[0])
