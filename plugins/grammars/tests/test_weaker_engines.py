@@ -1,4 +1,4 @@
-"""outlines and LMFE: what they refuse, and that all they finish is valid to `jsonschema` or `re`."""
+"""outlines and LMFE: what they refuse, and that all they finish passes `jsonschema` or `re`."""
 
 import gc
 import json
@@ -254,6 +254,12 @@ def test_costly_patterns_are_refused(tokenizer, engine, pattern):
     for rule in Regex(pattern, engine), JsonSchema({"type": "string", "pattern": pattern}, engine):
         with pytest.raises(SamplerError, match="states"):
             start(tokenizer, rule)
+
+
+@pytest.mark.parametrize("pattern", ["(a*){1000}", "[\u0100-\U00080000]"])
+def test_patterns_with_few_states_can_be_costly_to_lmfe(tokenizer, pattern):
+    with pytest.raises(SamplerError, match="states"):
+        start(tokenizer, Regex(pattern, "lmfe"))
 
 
 def test_costly_schemas_are_refused(tokenizer):

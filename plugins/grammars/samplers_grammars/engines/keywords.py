@@ -23,7 +23,7 @@ _MOST_DEPTH, _MOST_TEXT = 32, 200_000
 
 
 class Keywords(NamedTuple):
-    """One engine's list. `enum`, `const`, `anyOf`, `$ref` and an `allOf` of one are on every list."""
+    """One engine's list. `enum`, `const`, `anyOf`, `$ref` and an `allOf` of one are on all."""
 
     engine: str
     by_type: dict[str, set[str]]
@@ -66,7 +66,7 @@ class Copier:
     def _copy(self, schema: Any, path: str, copies: int) -> dict[str, Any]:
         if schema is False or not isinstance(schema, dict | bool):
             self._refuse('the schema "false"' if schema is False else 'a list as "items"', path)
-        given = {} if schema is True else schema
+        given = schema if isinstance(schema, dict) else {}
         own = {k: v for k, v in given.items() if k in CONSTRAINTS}
         self._inside.append(path)
         self._spend(60 * copies, next(iter(own), "type"), path)

@@ -32,7 +32,7 @@ _KEYWORDS = Keywords(
     unrolls=False,
     space=SPACE,
 )
-_MOST_STATES, _MOST_MASKS, _MOST_BACK = 500, 64, 32
+_MOST_STATES, _MOST_MASKS, _MOST_BACK = 1000, 64, 32
 _trees: weakref.WeakKeyDictionary[Tokens, Trees] = weakref.WeakKeyDictionary()
 
 
@@ -115,13 +115,13 @@ def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
 
 def _for_regex(text: str) -> tuple[Any, frozenset[str]]:
     pattern = _KEYWORDS.pattern(text)
-    parser = _regex_parser(patterns.spell(pattern), None, pattern)
+    (parser,) = _regex_parsers({patterns.spell(pattern): (None, pattern)}).values()
     return parser, _configure([parser], "")[1]
 
 
 def _for_schema(text: str) -> tuple[Any, frozenset[str]]:
     copy = Copier(_KEYWORDS, text)
-    inner = {spelling: _regex_parser(spelling, *rest) for spelling, rest in copy.patterns.items()}
+    inner = _regex_parsers(copy.patterns)
     config, named = _configure(list(inner.values()), json.dumps(copy.schema, ensure_ascii=False))
     parser = JsonSchemaParser(copy.schema, config)
     # LMFE would keep every pattern for good, in a dictionary of the class.
@@ -130,10 +130,14 @@ def _for_schema(text: str) -> tuple[Any, frozenset[str]]:
     return StrictJson(parser), named
 
 
-def _regex_parser(spelling: str, path: str | None, pattern: patterns.Either) -> Any:
-    if not pattern_cost.is_within(pattern, _MOST_STATES):
-        _KEYWORDS.refuse(f'a "pattern" of more than {_MOST_STATES} states', path)
-    return RegexParser(spelling)
+def _regex_parsers(found: Mapping[str, tuple[str | None, patterns.Either]]) -> dict[str, Any]:
+    room = _MOST_STATES
+    for path, pattern in found.values():
+        cost = pattern_cost.measure(pattern, room)
+        room -= max(cost.states, cost.places) + cost.characters // 100
+        if room < 0:
+            _KEYWORDS.refuse(f'"pattern" with more than {_MOST_STATES:,} states in all', path)
+    return {spelling: RegexParser(spelling) for spelling in found}
 
 
 def _configure(regex_parsers: list[Any], text: str) -> tuple[Any, frozenset[str]]:

@@ -1,4 +1,4 @@
-"""Holds LMFE's parser to JSON. Left alone it allows `{"a":1,}`, `1.e5`, and raw tabs in a string."""
+"""Holds LMFE's parser to JSON. Left alone it allows `{"a":1,}`, `1.e5` and raw tabs in strings."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from samplers_grammars.tokens import Tokens
 
-# A parser lists the characters that it allows. This one stands for all that its grammar never names.
+# A parser lists the characters that it allows. This one stands for all that it never names.
 OTHER = "\ud800"
 _PLAIN = re.compile(r'[^"\\\x00-\x1f\udc80-\udcff]+')
 
@@ -36,7 +36,7 @@ class _Node(NamedTuple):
 
 
 class Trees:
-    """A vocabulary by prefix. A *plain* token is whole characters that a JSON string takes as is."""
+    """A vocabulary by prefix. A *plain* token is whole characters that JSON need not escape."""
 
     def __init__(self, tokens: Tokens) -> None:
         self.end, self.every, self.not_plain = tokens.end, _Node([], {}), _Node([], {})

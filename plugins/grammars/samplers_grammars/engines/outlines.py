@@ -1,4 +1,4 @@
-"""outlines-core. It makes one pattern of a schema, and lists the tokens of every state in advance."""
+"""outlines-core. It makes one pattern of a schema, and lists each state's tokens in advance."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
         else:
             schema = json.dumps(Copier(_KEYWORDS, source.text).schema)
             pattern = patterns.read(build_regex_from_schema(schema, "[ ]?"))
-        if not pattern_cost.is_within(pattern, _MOST_STATES, _WIDE_STATE):
+        if pattern_cost.measure(pattern, _MOST_STATES, _WIDE_STATE).states > _MOST_STATES:
             keyword, path = _costliest(source)
             _KEYWORDS.refuse(f'more than {_MOST_STATES:,} states, as with "{keyword}"', path)
         # Without the $, it stops at the first match: "yes|yes sir" never gives the second.

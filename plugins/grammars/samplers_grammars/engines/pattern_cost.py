@@ -1,26 +1,34 @@
-"""Counts the states of a pattern's automaton, since an engine cannot be stopped as it builds one."""
+"""Counts the states of a pattern's automaton, as an engine cannot be stopped in building one."""
 
 from __future__ import annotations
 
 import bisect
+import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from samplers_grammars.engines.patterns import Chars, Either, Repeat, Spans
+from samplers_grammars.engines.patterns import Chars, Either, Repeat, Spans, size
 
 _MOST_PLACES = 20_000
 _MOST_STEPS = 1_000_000
 
 
-def is_within(pattern: Either, most: int, wide_state: int = 1) -> bool:
-    """A state that reads more than ASCII counts as `wide_state` of them."""
-    places = _Places()
+class Cost(NamedTuple):
+    states: int
+    places: int = 0  # character classes and loops, with counted repeats written out
+    characters: int = 0  # that the classes list
+
+
+def measure(pattern: Either, most: int, wide_state: int = 1) -> Cost:
+    """It stops past `most` states. One that reads more than ASCII counts as `wide_state`."""
+    places, states = _Places(), 0
     try:
         start = places.add(pattern, then=1)
         letters, wide = places.letters()
         seen, waiting = {start}, [start]
-        while waiting and most >= 0:
+        while waiting and states <= most:
             state = waiting.pop()
-            most -= wide_state if state & wide else 1
+            states += wide_state if state & wide else 1
             places.spend(len(letters) // 10)
             for readers in {state & letter for letter in letters} - {0}:
                 after = 0
@@ -30,8 +38,9 @@ def is_within(pattern: Either, most: int, wide_state: int = 1) -> bool:
                     seen.add(after)
                     waiting.append(after)
     except OverflowError:
-        return False
-    return most >= 0
+        return Cost(most + 1)
+    listed = (min(size(spans), sys.maxunicode - size(spans)) for spans in places.by_class)
+    return Cost(states, len(places.next), sum(listed))
 
 
 class _Places:
@@ -39,7 +48,7 @@ class _Places:
 
     def __init__(self) -> None:
         self.next = [0]  # by place; the first is the end of the pattern
-        self._by_class: dict[Spans, int] = {}
+        self.by_class: dict[Spans, int] = {}
         self._steps = 0
 
     def spend(self, steps: int) -> None:
@@ -59,7 +68,7 @@ class _Places:
         own = 1 << len(self.next)
         if isinstance(node, Chars):
             self.next.append(then)
-            self._by_class[node.spans] = self._by_class.get(node.spans, 0) | own
+            self.by_class[node.spans] = self.by_class.get(node.spans, 0) | own
             return own
         if isinstance(node, Either):
             starts = 0
@@ -84,9 +93,9 @@ class _Places:
 
     def letters(self) -> tuple[set[int], int]:
         """For each kind of character the places that read it; and those that read beyond ASCII."""
-        edges = sorted({e for spans in self._by_class for a, b in spans for e in (a, b + 1)})
+        edges = sorted({e for spans in self.by_class for a, b in spans for e in (a, b + 1)})
         readers, wide = [0] * len(edges), 0
-        for spans, places in self._by_class.items():
+        for spans, places in self.by_class.items():
             wide |= places if any(high > max(low, 0x7F) for low, high in spans) else 0
             for low, high in spans:
                 for at in range(bisect.bisect_left(edges, low), bisect.bisect(edges, high)):
