@@ -31,7 +31,7 @@ _START = (
 _HINTS = {
     "regex": "pattern patternProperties format minimum maximum exclusiveMinimum exclusiveMaximum",
     "pattern": "pattern patternProperties",
-    "unsatisfiable": "enum const required allOf anyOf oneOf pattern",
+    "unsatisfiable": "enum const required allOf anyOf oneOf pattern $ref",
     "too large": "allOf anyOf oneOf",
 }
 
