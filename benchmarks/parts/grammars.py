@@ -52,9 +52,9 @@ def run(options: Options) -> Iterator[str]:
         rows.append([f"`{chain}`", *times, *(report.at_most(ratio, 1.2) for ratio in ratios)])
     yield report.table(
         f"A step under a JSON Schema at {MEDIUM}",
-        f"Each row stands at another of the {len(document)} tokens of a nested document, and moves on "
-        "by one at every call. llguidance by itself is fed those tokens and then computes the masks "
-        "on its own threads. Our step does both, and runs the chain.",
+        f"Each row stands at another of the {len(document)} tokens of a nested document, and "
+        "moves on by one at every call. llguidance by itself is fed those tokens and then "
+        "computes the masks on its own threads. Our step does both, and runs the chain.",
         [
             "Chain",
             "Feeding",

@@ -263,8 +263,9 @@ NEAR_SHARPNESS, NEAR_WIDTH = 10.0, 0.3
 class Follower(abc.ABC):
     """Follows one output on the host, and says which tokens may come next.
 
-    A mask is `words` int32 words, of which bit `t % 32` of word `t // 32` allows token `t`. An
-    exception in any method ends that request, with a warning.
+    A mask is `words` int32 words, of which bit `t % 32` of word `t // 32` allows token `t`.
+    `words` never changes. An exception in any method, or an empty mask, ends that request with a
+    warning.
     """
 
     words: int
@@ -273,7 +274,8 @@ class Follower(abc.ABC):
     def follow(self, kept: int, tokens: list[int]) -> bool:
         """The output is now its first `kept` tokens and then `tokens`, which may be any integers.
 
-        Returns whether the masks allowed all of it. If not, a later call may take the fault back.
+        It is called at every step, changed or not. False means that the output has left the
+        grammar, which a later call may take back.
         """
 
     @classmethod
@@ -291,7 +293,7 @@ class Mask(Primitive):
     """Drop the tokens that a `Follower` does not allow, before all else in the chain.
 
     If that leaves none, `end_token` alone is live. `start` makes a follower of the empty output. It
-    is first called when a request is added, and may refuse then. A chain has at most one mask.
+    may refuse only at its first call, when a request is added. A chain has at most one mask.
     """
 
     start: Callable[[], Follower]

@@ -144,6 +144,15 @@ def test_a_failure_on_a_draft_is_gone_with_the_draft():
     assert live(batch.process(logits.copy(), drafts=[[10]])) == [[11, 12, 13]]
 
 
+def test_a_follower_that_raises_takes_no_other_with_it():
+    batch = Batch()
+    batch.add(0, Climb(20), output=[1])
+    batch.add(1, Climb(20), output=[2])
+    batch._requests[1].constraint.track(0).follower.rule = None
+    with pytest.warns(RuntimeWarning, match="NoneType"):
+        assert live(batch.process(np.zeros((2, 20), np.float32))) == [[2, 3, 4], [END]]
+
+
 @pytest.mark.filterwarnings("error")
 def test_warnings_as_errors_fail_no_step():
     batch = Batch()

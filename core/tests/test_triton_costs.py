@@ -19,12 +19,13 @@ import pytest
 import torch
 
 import random_inputs
+from device_watch import NoHiddenWaits, Watch, meta
 from random_inputs import MAKERS, Dice
 from samplers import Batch, Chain, History, apply, backends, hooks
 from samplers.lowering import count_stages, lower
 from samplers.primitives import Edit
 from samplers.vocabulary import Vocabulary
-from test_no_sync import METHODS, NoHiddenWaits, Watch, every_primitive, meta, tokens_from
+from test_no_sync import METHODS, every_primitive, tokens_from
 
 if os.environ.get("TRITON_INTERPRET") != "1":
     pytest.skip("needs TRITON_INTERPRET=1", allow_module_level=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from samplers.arrays import Ops
 from samplers.backends.interface import Masks
+from samplers.errors import SamplerError
 from samplers.history import PER_ROW, History
 from samplers.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
 from samplers.masks.table import MaskTable
@@ -129,16 +130,27 @@ class Masker:
         going = [place for place in places if tracks[place].is_going]
         is_whole = masks.shape == (len(going), words)
         part = masks if is_whole else np.zeros((len(going), words), np.int32)
-        try:
-            faults = kind.fill([tracks[place].follower for place in going], part) if going else {}
-        except Exception as error:
-            faults = dict.fromkeys(range(len(going)), error)
+        faults = _fill(kind, [tracks[place].follower for place in going], part) if going else {}
         if not is_whole:
             masks[places] = 0
             masks[going, :words] = part
         for number, fault in faults.items():
             masks[going[number]] = 0
             tracks[going[number]].fail(fault)
+
+
+def _fill(kind: type[Follower], followers: list[Follower], masks: Any) -> dict[int, Exception]:
+    """The faults by row. If the followers fail together, each is tried alone."""
+    try:
+        faults = dict(kind.fill(followers, masks) or {})
+    except Exception as error:
+        if len(followers) == 1:
+            return {0: error}
+        alone = (_fill(kind, [one], masks[row : row + 1]) for row, one in enumerate(followers))
+        return {row: fault[0] for row, fault in enumerate(alone) if fault}
+    for row in np.flatnonzero(~masks.any(axis=1)).tolist():
+        faults.setdefault(row, SamplerError("it allows no token here, not even an end token."))
+    return faults
 
 
 def _is_numpy(history: History) -> bool:

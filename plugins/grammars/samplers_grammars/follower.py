@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -46,14 +47,17 @@ class GrammarFollower(Follower):
         engines: dict[type[Matcher], dict[int, Matcher]] = {}
         for row, follower in enumerate(followers):
             if follower._stray is not None:  # it has ended, and the engine goes on regardless
-                masks[row] = 0
+                masks[row] = follower._ended
             elif follower._course.marker and follower._is_waiting():
                 masks[row] = follower._course.marker.mask(follower._progress[-1])
             else:
                 engines.setdefault(type(follower._matcher), {})[row] = follower._matcher
         faults: dict[int, Exception] = {}
         for engine, matchers in engines.items():
-            faults |= engine.fill(matchers, masks)
+            try:
+                faults |= engine.fill(matchers, masks)
+            except Exception as error:
+                faults |= dict.fromkeys(matchers, error)
         octets = masks.data.cast("B")
         for row, follower in enumerate(followers):
             if follower._has_own_ends:
@@ -63,6 +67,12 @@ class GrammarFollower(Follower):
     def forced(self) -> list[int]:
         tokens = [] if self._stray is not None or self._is_waiting() else self._matcher.forced()
         return tokens[: self._count_plain(tokens)]
+
+    @functools.cached_property
+    def _ended(self) -> NDArray[np.int32]:
+        """Only the grammar engine's end token, which then gives way to the request's."""
+        is_end = np.arange(32 * self.words) == self._course.tokens.end
+        return np.packbits(is_end, bitorder="little").view("<i4")
 
     def _is_waiting(self) -> bool:
         marker = self._course.marker
@@ -102,7 +112,7 @@ class GrammarFollower(Follower):
     def _set_end_tokens(self, octets: Any, first: int) -> None:
         """A grammar engine knows one end token, which need not be among the request's."""
         own, is_complete = self._course.tokens.end, 0
-        if not self._is_waiting():
+        if self._stray is not None or not self._is_waiting():
             is_complete = octets[first + own // 8] >> own % 8 & 1
             octets[first + own // 8] &= ~(1 << own % 8)
         for token in self._course.end_tokens:

@@ -27,6 +27,7 @@ _HARMLESS = frozenset(
     discriminator nullable example externalDocs xml self version name comment propertyOrdering
     markdownDescription enumDescriptions enumNames deprecationMessage errorMessage""".split()  # noqa: SIM905
 )
+_WRAPPERS = ("function", "parameters", "input_schema", "json_schema", "schema")
 _DRAFTS = {
     "draft-04": "Draft4Validator",
     "draft-06": "Draft6Validator",
@@ -51,6 +52,12 @@ def check_keywords(keys: Keys, schema: dict[str, Any], draft: str) -> None:
     for word in schema:
         if word == "x-guidance":
             raise refusal(keys, word, "could switch llguidance's checks off. Remove it.")
+        if word == "nullable" and schema[word] is True:
+            raise refusal(keys, word, "would be ignored. Add \"null\" to 'type'.")
+        if word in _WRAPPERS and not keys:
+            raise refusal(
+                keys, word, "is part of a tool or an API's request. Pass the schema inside."
+            )
         if word not in CONSTRAINTS and word not in _HARMLESS and not word.startswith(("x-", "_")):
             hint = suggestion(word, CONSTRAINTS | _HARMLESS) or " Start a note's name with 'x-'."
             raise refusal(keys, word, f"is no keyword of JSON Schema, and would be ignored.{hint}")

@@ -92,6 +92,12 @@ def _from_model(model: type[pydantic.BaseModel]) -> Any:
 class _Closed(GenerateJsonSchema):
     """pydantic writes `additionalProperties` unless extra keys are ignored, its default."""
 
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        """A union's tag often has a default, but without it the branches could overlap."""
+        inner = field["schema"].get("schema", {})
+        is_tag = inner.get("type") == "literal" and len(inner["expected"]) == 1
+        return is_tag or super().field_is_required(field, total)
+
     def model_schema(self, schema: Any) -> dict[str, Any]:
         return _close(super().model_schema(schema))
 

@@ -4,8 +4,10 @@ import itertools
 import pickle
 import random
 import re
+from typing import Literal
 
 import numpy as np
+import pydantic
 import pytest
 from transformers import AutoTokenizer
 
@@ -124,6 +126,43 @@ def test_going_back_over_the_marker(tokenizer):
 def test_an_output_that_the_grammar_forbids_ends_with_a_warning(next_ids, output):
     with pytest.warns(RuntimeWarning, match="does not allow"):
         assert next_ids(Regex("a+"), output) == [END]
+
+
+def test_a_dead_end_draws_a_warning(next_ids):
+    with pytest.warns(RuntimeWarning, match="allows no token"):
+        assert next_ids(Regex("abc"), "a", end_tokens=[END, IDS["b"]]) == [END]
+
+
+def test_an_ambiguous_grammar_is_ended_before_it_grows_slow(next_ids):
+    rule = Grammar('start: e\ne: e e | e e e | "a"')
+    assert next_ids(rule, "a" * 20) == [END, *ids("a")]
+    with pytest.warns(RuntimeWarning, match="items"):
+        assert next_ids(rule, "a" * 150) == [END]
+
+
+def test_a_tagged_union_whose_tags_have_defaults(next_ids):
+    class Cat(pydantic.BaseModel):
+        k: Literal["c"] = "c"
+
+    class Dog(pydantic.BaseModel):
+        k: Literal["d"] = "d"
+
+    class Pet(pydantic.RootModel):
+        root: Cat | Dog = pydantic.Field(discriminator="k")
+
+    assert next_ids(JsonSchema(Pet), '{"k": "') == ids("c", "d")
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"type": "string", "nullable": True}, "'nullable' at"),
+        ({"parameters": {}}, "schema inside"),
+    ],
+)
+def test_habits_from_other_apis_are_refused_with_the_fix(schema, message):
+    with pytest.raises(SamplerError, match=message):
+        JsonSchema(schema)
 
 
 def test_forced_tokens_spell_the_forced_text(tokenizer):

@@ -28,6 +28,8 @@ _NO_FORCING = '%llguidance {"no_forcing": true}\n'
 # A schema of at most this many characters, with none of these keywords, may need no trial.
 _SMALL = 4000
 _COSTLY = {"pattern", "patternProperties", "allOf", "oneOf", "multipleOf"}
+# An ambiguous grammar's rows grow with its output, and a step's cost with their square.
+_LARK_LIMITS = llguidance.LLParserLimits(max_items_in_row=500)
 # Releases before 1.9 write out every repeat.
 _COUNTS, _FEW = ("minItems", "maxItems", "minProperties", "maxProperties"), 100
 
@@ -162,7 +164,8 @@ def _has_long_integer(value: Any) -> bool:
 
 
 def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
-    untouched = LLMatcher(tokens.llguidance, _guarded(source), log_level=0)
+    limits = _LARK_LIMITS if source.kind == "lark" else None
+    untouched = LLMatcher(tokens.llguidance, _guarded(source), log_level=0, limits=limits)
     if untouched.is_error():
         raise _refusal(untouched.get_error())
     return functools.partial(_Matcher, untouched)
