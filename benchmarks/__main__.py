@@ -19,6 +19,7 @@ from benchmarks.parts import (
     startup,
     step,
     threads,
+    trtllm,
     truncation,
     vllm,
 )
@@ -28,7 +29,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, startup, repeats, add),
-        *(vllm, grammars),
+        *(vllm, grammars, trtllm),
     )
 }
 

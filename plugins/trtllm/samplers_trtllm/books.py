@@ -1,0 +1,91 @@
+"""The requests in a `Batch`, kept in step with `token_ids`. No request's end is announced."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samplers import Batch
+from samplers_trtllm.job import Job
+
+MOST_REQUESTS, MOST_TOKENS = 4096, 2**23
+MOST_PROMPTS = 2**18
+
+Key = tuple[int, int]  # a request's id and its beam
+
+_FIT = 8  # newest tokens that must still be in place, or it is another request with the same id
+_TAIL = 64  # tokens at each end of a prompt, by which it is known again
+
+
+class _Entry:
+    __slots__ = ("job", "last", "length")
+
+    def __init__(self, job: Job, tokens: Sequence[int]) -> None:
+        self.job, self.length, self.last = job, len(tokens), tokens[-_FIT:]
+
+    def fits(self, tokens: Sequence[int]) -> bool:
+        return tokens[self.length - len(self.last) : self.length] == self.last
+
+
+class Prompts:
+    """Where prompts end, which only a request's first call tells. It far outlasts the requests."""
+
+    def __init__(self) -> None:
+        # Ids count up, so a new request takes the place of the oldest.
+        self._table = np.zeros((MOST_PROMPTS, 2), np.int64)
+
+    def length(self, req_id: int, tokens: Sequence[int]) -> int:
+        record = self._table[req_id % len(self._table)]
+        length, mark = record.tolist()
+        # A new executor starts its ids again.
+        if length > len(tokens) or mark != _mark(req_id, tokens, length):
+            length = len(tokens)
+            record[:] = length, _mark(req_id, tokens, length)
+        return length
+
+
+def _mark(req_id: int, tokens: Sequence[int], length: int) -> int:
+    return hash((req_id, *tokens[:_TAIL][:length], *tokens[max(length - _TAIL, 0) : length]))
+
+
+class Books:
+    """Forgets the requests seen longest ago. One that comes back is built anew from its tokens."""
+
+    def __init__(self, tokenizer: Any, prompts: Prompts) -> None:
+        self.batch, self._prompts = Batch(tokenizer), prompts
+        self._entries: collections.OrderedDict[Key, _Entry] = collections.OrderedDict()
+        self._tokens_held = 0
+
+    def update(self, key: Key, job: Job, tokens: Sequence[int]) -> None:
+        entry = self._entries.get(key)
+        if entry and entry.job == job and entry.fits(tokens):
+            self._entries.move_to_end(key)
+            if new := tokens[entry.length :]:
+                self.batch.extend(key, new)
+                entry.length, entry.last = len(tokens), tokens[-_FIT:]
+                self._tokens_held += len(new)
+            return
+        self.forget(key)
+        req_id, _ = key
+        end = self._prompts.length(req_id, tokens)
+        seed, ends = job.seed_for(req_id), job.end_tokens
+        self.batch.add(
+            key, job.chain, prompt=tokens[:end], output=tokens[end:], seed=seed, end_tokens=ends
+        )
+        self._entries[key] = _Entry(job, tokens)
+        self._tokens_held += len(tokens)
+
+    def forget(self, key: Key) -> None:
+        if entry := self._entries.pop(key, None):
+            self.batch.remove(key)
+            self._tokens_held -= entry.length
+
+    def evict(self, spared: int) -> None:
+        """All but the `spared` seen last, as far as the bounds demand."""
+        while len(self._entries) > spared and (
+            len(self._entries) > MOST_REQUESTS or self._tokens_held > MOST_TOKENS
+        ):
+            self.forget(next(iter(self._entries)))

@@ -1,0 +1,125 @@
+"""The callbacks for the executor: one for each name, or one for a whole batch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from samplers import ChainLike, SamplerError, Vocabulary
+from samplers_trtllm.job import EndTokens, Job
+from samplers_trtllm.runner import Call, Runner
+
+_TokenIds = Sequence[Sequence[int]]
+
+
+def logits_post_processor_map(
+    chains: Mapping[str, ChainLike],
+    tokenizer: Any,
+    *,
+    draw: bool | None = None,
+    seed: int = 0,
+    end_tokens: EndTokens = None,
+) -> dict[str, Callable[..., None]]:
+    """A callback for each name, which a request chooses by its `logits_post_processor_name`.
+
+    With `draw`, a callback draws the token and leaves only it live, since the engine is greedy by
+    default. None draws if the chain truncates or reshapes. A request's seed is `seed` plus its id.
+    `end_tokens` are the ids on which the engine stops; the default is the tokenizer's.
+    """
+    if not isinstance(chains, Mapping) or not all(isinstance(name, str) for name in chains):
+        raise SamplerError(f"chains must map names to chains; got {chains!r:.80}.")
+    runner, ends = Runner(tokenizer), Vocabulary(tokenizer, end_tokens)._end_tokens
+    callbacks: dict[str, Callable[..., None]] = {}
+    for name, chain in chains.items():
+        if name == "batched" or name.startswith("dynamic"):
+            raise SamplerError(f"TensorRT-LLM reserves the name {name!r:.80}. Choose another.")
+        try:
+            callbacks[name] = _callback(runner, Job.checked(chain, tokenizer, draw, seed, ends))
+        except SamplerError as error:
+            raise SamplerError(f"The chain {name!r:.80}: {error}") from None
+    return callbacks
+
+
+def _callback(runner: Runner, job: Job) -> Callable[..., None]:
+    def post_process(
+        req_id: int,
+        logits: torch.Tensor,
+        token_ids: _TokenIds,
+        stream_ptr: int | None,
+        client_id: int | None = None,
+    ) -> None:
+        runner.run([Call(req_id, logits, token_ids, job)], stream_ptr)
+
+    return post_process
+
+
+class BatchedPostProcessor:
+    """The engine's batched callback: one fused step for all the requests that ask for it.
+
+    `chains` is one chain or, on the bare executor, a mapping from client id to chain. That mapping
+    may grow and shrink while serving, and a request whose id it lacks is left alone. The other
+    arguments are those of `logits_post_processor_map`.
+    """
+
+    def __init__(
+        self,
+        chains: ChainLike | Mapping[int, ChainLike],
+        tokenizer: Any,
+        *,
+        draw: bool | None = None,
+        seed: int = 0,
+        end_tokens: EndTokens = None,
+    ) -> None:
+        self._runner, ends = Runner(tokenizer), Vocabulary(tokenizer, end_tokens)._end_tokens
+        self._check: Callable[[Any], Job] = functools.partial(
+            Job.checked, tokenizer=tokenizer, draw=draw, seed=seed, end_tokens=ends
+        )
+        self._chains: Any = chains
+        self._known: dict[
+            Any, tuple[Any, Job]
+        ] = {}  # by client id: its chain as given, and its job
+        self._only: Job | None = None
+        # Flat settings are a mapping too, but their keys are text.
+        if not isinstance(chains, Mapping) or any(isinstance(key, str) for key in chains):
+            self._only = self._check(chains)  # type: ignore[arg-type]
+            return
+        self._no_chain = self._check(None)
+        self._known = {
+            key: (chain, self._check(chain)) for key, chain in given
+        }
+
+    def __call__(
+        self,
+        req_ids: Sequence[int],
+        logits: Sequence[torch.Tensor],
+        token_ids: Sequence[_TokenIds],
+        stream_ptr: int | None,
+        client_ids: Sequence[int | None] | None = None,
+    ) -> None:
+        if self._only:
+            jobs: list[Any] = [self._only] * len(req_ids)
+        else:
+            jobs = list(map(self._job_of, client_ids or [None] * len(req_ids)))
+            self._forget_clients_gone()
+        calls = map(Call._make, zip(req_ids, logits, token_ids, jobs, strict=True))
+        self._runner.run([call for call in calls if call.job], stream_ptr)
+
+    def _job_of(self, client_id: int | None) -> Job | None:
+        chain = self._chains.get(client_id)
+        if chain is None:
+            return None
+        known = self._known.get(client_id)
+        if known is None or known[0] is not chain:
+            try:
+                job = self._check(chain)
+            except Exception as error:  # it was added while serving, so nobody can be told
+                job = self._no_chain._replace(fault=f"client {client_id}: {error}")
+            known = self._known[client_id] = chain, job
+        return known[1]
+
+    def _forget_clients_gone(self) -> None:
+        if len(self._known) > 2 * len(self._chains):
+            self._known = {key: self._known[key] for key in self._known if key in self._chains}

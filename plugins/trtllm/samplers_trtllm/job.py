@@ -1,0 +1,48 @@
+"""`Job`: a chain and how to run it, checked once."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from samplers import Batch, Chain, ChainLike, SamplerError, Vocabulary, parse
+from samplers.lowering import lower
+from samplers.primitives import Ban, Cut, Draw, HistoryEdit, Map, Mask, Primitive
+
+EndTokens = int | Iterable[int] | None
+
+
+class Job(NamedTuple):
+    chain: Chain
+    draws: bool
+    seed: int
+    varies: bool  # whether a request's id is added to the seed
+    end_tokens: tuple[int, ...]
+    needs_tokens: bool  # whether a step goes wrong without the newest token
+    fault: str | None = None  # why its requests must be ended
+
+    @classmethod
+    def checked(
+        cls, chain: ChainLike, tokenizer: Any, draw: bool | None, seed: int, end_tokens: EndTokens
+    ) -> Job:
+        if not isinstance(draw, bool | None):
+            raise SamplerError(f"draw must be True, False or None; got {draw!r:.80}.")
+        chain, vocabulary = parse(chain), Vocabulary(tokenizer, end_tokens)
+        ends = vocabulary._end_tokens
+        # A trial refuses now whatever would otherwise fail inside the engine.
+        Batch(tokenizer).add(0, chain, seed=seed, end_tokens=ends)
+        steps = lower(chain, vocabulary)
+        if draw is None:
+            draw = any(isinstance(step, Cut | Map) for step in steps)
+        return cls(chain, draw, operator.index(seed), True, ends, any(map(_needs_tokens, steps)))
+
+    def seed_for(self, req_id: int) -> int:
+        """From nothing that differs between ranks."""
+        return self.seed + req_id * self.varies
+
+
+def _needs_tokens(step: Primitive) -> bool:
+    if isinstance(step, Ban):
+        return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
+    return isinstance(step, HistoryEdit | Mask | Draw)

@@ -1,0 +1,156 @@
+"""`sampling_params`, and the callback in it, which the LLM API pickles with every request."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import secrets
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from samplers import Batch, ChainLike, SamplerError
+from samplers.serving import as_greedy
+from samplers_trtllm.job import EndTokens, Job
+from samplers_trtllm.runner import Call, Runner
+
+# Left unset, the engine is greedy, and may take the rest from the model's generation_config.json.
+_NEUTRAL = {
+    "temperature": 1.0,
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+_AFTER_THE_CHAIN = ("guided_decoding", "embedding_bias", "bad", "bad_token_ids", "min_tokens")
+
+
+def sampling_params(
+    chain: ChainLike,
+    tokenizer: Any,
+    *,
+    llm: Any = None,
+    end_tokens: EndTokens = None,
+    **kwargs: Any,
+) -> Any:
+    """`tensorrt_llm.SamplingParams(**kwargs)` with `chain` as the whole of sampling.
+
+    `llm` is the `LLM` that will run it, whose settings are then checked. `end_tokens` are the ids
+    on which the engine stops; the default is `end_id` or the tokenizer's, and `stop_token_ids`.
+    `temperature=0` keeps the chain's edits and grammar, and takes the best token.
+    """
+    params_class = _params_class()
+    is_seeded = kwargs.get("seed") is not None
+    seed = kwargs["seed"] if is_seeded else secrets.randbits(63)  # here, so that the ranks agree
+    if end_tokens is None:
+        end_id = kwargs.get("end_id", getattr(tokenizer, "eos_token_id", None))
+        end_tokens = [t for t in (end_id, *(kwargs.get("stop_token_ids") or ())) if t is not None]
+    if kwargs.get("temperature") == 0:
+        chain = as_greedy(Job.checked(chain, tokenizer, False, 0, end_tokens).chain)
+        del kwargs["temperature"]
+    _refuse_other_sampling(kwargs)
+    job = Job.checked(chain, tokenizer, False, seed, end_tokens)
+    is_alone = (kwargs.get("n") or 1) == (kwargs.get("best_of") or 1) == 1
+    # The engine would break a greedy chain's ties at random.
+    job = job._replace(draws=job.chain.greedy, varies=not (is_seeded and is_alone))
+    _check_engine(job, llm, kwargs)
+    if not is_seeded and _is_on_tensorrt(llm):  # whose seed is 0 for every request without one
+        kwargs["seed"] = job.seed
+    callback = _Callback(job, _name_for(tokenizer, job))
+    return params_class(**{**kwargs, **_NEUTRAL}, logits_processor=callback)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Callback:
+    job: Job
+    tokenizer_name: str | None
+
+    def __call__(
+        self,
+        req_id: int,
+        logits: torch.Tensor,
+        token_ids: Sequence[Sequence[int]],
+        stream_ptr: int | None,
+        client_id: int | None = None,
+    ) -> None:
+        try:
+            job, runner = self.job, _runner_for(self.tokenizer_name)
+        except SamplerError as error:
+            job, runner = self.job._replace(fault=str(error)), _runner_for(None)
+        runner.run([Call(req_id, logits, token_ids, job)], stream_ptr)
+
+
+@functools.cache
+def _runner_for(tokenizer_name: str | None) -> Runner:
+    return Runner(tokenizer_name and _load(tokenizer_name))
+
+
+@functools.cache
+def _load(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # the hub, JSON and tokenizers each have their own
+        raise SamplerError(f"the tokenizer {name!r:.200} does not load: {error!s:.200}") from None
+
+
+def _name_for(tokenizer: Any, job: Job) -> str | None:
+    """A tokenizer is megabytes, so it travels by name, and only if the chain needs it."""
+    try:
+        Batch().add(0, job.chain, end_tokens=job.end_tokens)
+        return None
+    except SamplerError:
+        name = getattr(tokenizer, "name_or_path", "")
+    if not name or len(_load(name)) != len(tokenizer):
+        raise SamplerError(
+            "The engine's workers load the tokenizer by its name_or_path, which does not give this "
+            "one. Call save_pretrained, and load it from a folder that every node can read."
+        )
+    return name
+
+
+def _params_class() -> Any:
+    try:
+        from tensorrt_llm import SamplingParams
+    except ModuleNotFoundError as error:
+        if error.name != "tensorrt_llm":
+            raise
+        raise SamplerError(
+            "tensorrt_llm is not installed. No extra brings it: use NVIDIA's container."
+        ) from None
+    return SamplingParams
+
+
+def _refuse_other_sampling(kwargs: dict[str, Any]) -> None:
+    for name in [*_NEUTRAL, *_AFTER_THE_CHAIN, "no_repeat_ngram_size", "logits_processor"]:
+        value = kwargs.get(name)
+        if value is not None and not (name in _NEUTRAL and value == _NEUTRAL[name]):
+            raise SamplerError(
+                f"The chain is the whole of sampling, so {name}= cannot be set beside it. "
+                "Put that in the chain."
+            )
+
+
+def _check_engine(job: Job, llm: Any, kwargs: dict[str, Any]) -> None:
+    if job.chain.has_memory and kwargs.get("use_beam_search"):
+        raise SamplerError("mirostat and adaptive_p cannot run under beam search.")
+    if not job.needs_tokens or _is_on_tensorrt(llm):
+        return
+    trouble = (
+        "TensorRT-LLM's overlap scheduler hides the newest token, which this chain needs. "
+        "Build the engine with LLM(..., disable_overlap_scheduler=True)"
+    )
+    if llm is None:
+        warnings.warn(f"{trouble}, and pass it as llm= to have that checked.", stacklevel=3)
+    elif not llm.args.disable_overlap_scheduler:
+        raise SamplerError(f"{trouble}.")
+
+
+def _is_on_tensorrt(llm: Any) -> bool:
+    """That backend has no overlap scheduler."""
+    return llm is not None and not hasattr(llm.args, "disable_overlap_scheduler")

@@ -1,0 +1,124 @@
+"""Requests come and go unannounced, and one that goes wrong harms no other."""
+
+import gc
+import tracemalloc
+
+import pytest
+import torch
+
+import samplers
+from samplers import SamplerError
+from samplers_trtllm import BatchedPostProcessor, books, logits_post_processor_map, streams
+
+VOCAB, END = 8, 7
+COUNTS = "frequency_penalty(1)"  # a row then shows exactly what was taken for the output
+
+
+def call(callback, req_id, tokens):
+    logits = torch.zeros(1, 1, VOCAB)
+    callback(req_id, logits, [tokens], None)
+    return [-int(logit) for logit in logits.flatten()]
+
+
+@pytest.fixture
+def counts():
+    return logits_post_processor_map({"counts": COUNTS}, None)["counts"]
+
+
+@pytest.mark.parametrize("bound", ["MOST_REQUESTS", "MOST_TOKENS"])
+def test_a_request_that_comes_back_after_eviction_is_right(counts, monkeypatch, bound):
+    monkeypatch.setattr(books, bound, 3)
+    added, add = [], books.Batch.add
+    monkeypatch.setattr(
+        books.Batch, "add", lambda s, key, *a, **k: added.append(key) or add(s, key, *a, **k)
+    )
+    assert call(counts, 1, [0, 0, 1]) == [0] * VOCAB
+    for other in range(2, 9):
+        call(counts, other, [5])
+    assert call(counts, 1, [0, 0, 1, 1, 2, 2]) == [0, 1, 2, 0, 0, 0, 0, 0]
+    assert added.count((1, 0)) == 2
+
+
+def test_a_request_goes_on_when_the_stream_changes(counts, monkeypatch):
+    call(counts, 1, [0])
+    monkeypatch.setattr(streams, "place_of", lambda device: "another")
+    assert call(counts, 1, [0, 3]) == [0, 0, 0, 1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("prompt", [[4], [4, 4, 2], [4, 4, 2, 2, 2], [0, 1]], ids=str)
+def test_an_id_that_a_new_executor_uses_again_starts_afresh(counts, prompt):
+    for tokens in [0, 1], [0, 1, 2]:
+        call(counts, 1, tokens)
+    assert call(counts, 1, prompt) == [0] * VOCAB
+    assert call(counts, 1, [*prompt, 3]) == [0, 0, 0, 1, 0, 0, 0, 0]
+
+
+def test_memory_is_flat_over_100_000_requests():
+    chains, size = {}, 100
+    callback = BatchedPostProcessor(chains, None)
+    logits = [torch.zeros(1, 1, VOCAB) for _ in range(size)]
+    chain = samplers.parse("presence_penalty(1) | mirostat()")
+
+    def serve(first, last):
+        for start in range(first, last, size):
+            ids, client = range(start, start + size), start
+            chains[client] = chain
+            for tensor in logits:
+                tensor.zero_()
+            callback(ids, logits, [[[1, 2, 3]]] * size, None, [client] * size)
+            del chains[client]
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    serve(0, 70_000)
+    tracemalloc.start()  # it is slow, and so sees only enough requests to replace all that is held
+    try:
+        early, late = serve(70_000, 85_000), serve(85_000, 100_000)
+    finally:
+        tracemalloc.stop()
+    assert late - early < 100_000  # 7 bytes a request
+    batch = callback._runner._books.batch
+    assert len(batch) == books.MOST_REQUESTS
+    assert len(batch._memory._positions) < 4 * books.MOST_REQUESTS  # torch's memory is not traced
+
+
+def test_one_bad_request_ends_alone():
+    chains = {1: "temperature(0)"}
+    callback = BatchedPostProcessor(chains, None, end_tokens=END)
+    chains[2] = "min_p(2)"
+    logits = [torch.arange(float(VOCAB)).neg().view(1, 1, -1) for _ in range(6)]
+    logits[1].fill_(-torch.inf)
+    token_ids = [[[1]], [[1]], [["a"]], [[1]], [[1]], []]
+    with pytest.warns(RuntimeWarning) as caught:
+        callback(range(6), logits, token_ids, None, [1, 1, 1, 2, 3, 1])
+    live = [row.flatten().isfinite().nonzero().flatten().tolist() for row in logits]
+    assert live == [[0], [END], [END], [END], list(range(VOCAB)), [END]]
+    assert "client 2: min_p: p must be" in str(caught[0].message)
+
+
+def test_a_clients_chain_can_be_replaced():
+    chains, kept = {1: "top_k(1)"}, []
+    callback = BatchedPostProcessor(chains, None, draw=False)
+    for tokens in [1], [1, 0]:
+        logits = torch.arange(float(VOCAB)).view(1, 1, -1)
+        callback([9], [logits], [[tokens]], None, [1])
+        kept.append(int(logits.isfinite().sum()))
+        chains[1] = {"top_k": 3}
+    assert kept == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("chains", "options", "message"),
+    [
+        ("min_p(0.1)", {}, "must map names to chains"),
+        ({"batched": ""}, {}, "reserves the name"),
+        ({"dynamic1": ""}, {}, "reserves the name"),
+        ({"a": "min_p(2)"}, {}, "The chain 'a': min_p: p must be"),
+        ({"a": "dry(1)"}, {}, "needs a tokenizer"),
+        ({"a": ""}, {"draw": "yes"}, "draw must be"),
+        ({"a": ""}, {"seed": 0.5}, "seed must be"),
+    ],
+)
+def test_a_bad_map_is_refused_when_it_is_built(chains, options, message):
+    with pytest.raises(SamplerError, match=message):
+        logits_post_processor_map(chains, None, **options)
