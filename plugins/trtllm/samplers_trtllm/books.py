@@ -21,13 +21,13 @@ _TAIL = 64  # tokens at each end of a prompt, by which it is known again
 
 
 class _Entry:
-    __slots__ = ("job", "last", "length")
+    """`last` is the request's tokens from `start` to `length`."""
+
+    __slots__ = ("job", "last", "length", "start")
 
     def __init__(self, job: Job, tokens: Sequence[int]) -> None:
-        self.job, self.length, self.last = job, len(tokens), tokens[-_FIT:]
-
-    def fits(self, tokens: Sequence[int]) -> bool:
-        return tokens[self.length - len(self.last) : self.length] == self.last
+        self.job, self.start, self.length = job, max(len(tokens) - _FIT, 0), len(tokens)
+        self.last = tokens[self.start :]
 
 
 class Prompts:
@@ -59,17 +59,18 @@ class Books:
         self._entries: collections.OrderedDict[Key, _Entry] = collections.OrderedDict()
         self._tokens_held = 0
 
-    def update(self, key: Key, job: Job, tokens: Sequence[int]) -> None:
+    def update(self, req_id: int, beam: int, job: Job, tokens: Sequence[int]) -> Key:
+        key = req_id, beam
         entry = self._entries.get(key)
-        if entry and entry.job == job and entry.fits(tokens):
+        if entry and tokens[entry.start : entry.length] == entry.last and entry.job == job:
             self._entries.move_to_end(key)
             if new := tokens[entry.length :]:
                 self.batch.extend(key, new)
-                entry.length, entry.last = len(tokens), tokens[-_FIT:]
                 self._tokens_held += len(new)
-            return
+                entry.start += len(new)
+                entry.length, entry.last = len(tokens), tokens[entry.start :]
+            return key
         self.forget(key)
-        req_id, _ = key
         end = self._prompts.length(req_id, tokens)
         seed, ends = job.seed_for(req_id), job.end_tokens
         self.batch.add(
@@ -77,6 +78,7 @@ class Books:
         )
         self._entries[key] = _Entry(job, tokens)
         self._tokens_held += len(tokens)
+        return key
 
     def forget(self, key: Key) -> None:
         if entry := self._entries.pop(key, None):

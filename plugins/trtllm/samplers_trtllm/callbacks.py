@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import torch
 
 from samplers import ChainLike, SamplerError, Vocabulary
-from samplers_trtllm.job import EndTokens, Job
-from samplers_trtllm.runner import Call, Runner
+from samplers_trtllm.job import EndTokens, Job, unwrapped
+from samplers_trtllm.runner import Runner
 
 _TokenIds = Sequence[Sequence[int]]
 
@@ -31,29 +32,35 @@ def logits_post_processor_map(
     """
     if not isinstance(chains, Mapping) or not all(isinstance(name, str) for name in chains):
         raise SamplerError(f"chains must map names to chains; got {chains!r:.80}.")
+    tokenizer = unwrapped(tokenizer)
     runner, ends = Runner(tokenizer), Vocabulary(tokenizer, end_tokens)._end_tokens
     callbacks: dict[str, Callable[..., None]] = {}
     for name, chain in chains.items():
         if name == "batched" or name.startswith("dynamic"):
             raise SamplerError(f"TensorRT-LLM reserves the name {name!r:.80}. Choose another.")
         try:
-            callbacks[name] = _callback(runner, Job.checked(chain, tokenizer, draw, seed, ends))
+            callbacks[name] = _PostProcessor(
+                runner, Job.checked(chain, tokenizer, draw, seed, ends)
+            )
         except SamplerError as error:
             raise SamplerError(f"The chain {name!r:.80}: {error}") from None
     return callbacks
 
 
-def _callback(runner: Runner, job: Job) -> Callable[..., None]:
-    def post_process(
+@dataclasses.dataclass(frozen=True)
+class _PostProcessor:
+    runner: Runner
+    job: Job
+
+    def __call__(
+        self,
         req_id: int,
         logits: torch.Tensor,
         token_ids: _TokenIds,
         stream_ptr: int | None,
         client_id: int | None = None,
     ) -> None:
-        runner.run([Call(req_id, logits, token_ids, job)], stream_ptr)
-
-    return post_process
+        self.runner.run([(req_id, logits, token_ids, self.job)], stream_ptr)
 
 
 class BatchedPostProcessor:
@@ -73,6 +80,7 @@ class BatchedPostProcessor:
         seed: int = 0,
         end_tokens: EndTokens = None,
     ) -> None:
+        tokenizer = unwrapped(tokenizer)
         self._runner, ends = Runner(tokenizer), Vocabulary(tokenizer, end_tokens)._end_tokens
         self._check: Callable[[Any], Job] = functools.partial(
             Job.checked, tokenizer=tokenizer, draw=draw, seed=seed, end_tokens=ends
@@ -87,9 +95,8 @@ class BatchedPostProcessor:
             self._only = self._check(chains)  # type: ignore[arg-type]
             return
         self._no_chain = self._check(None)
-        self._known = {
-            key: (chain, self._check(chain)) for key, chain in given
-        }
+        given: Any = chains.items()
+        self._known = {key: (chain, self._check(chain)) for key, chain in given}
 
     def __call__(
         self,
@@ -104,8 +111,8 @@ class BatchedPostProcessor:
         else:
             jobs = list(map(self._job_of, client_ids or [None] * len(req_ids)))
             self._forget_clients_gone()
-        calls = map(Call._make, zip(req_ids, logits, token_ids, jobs, strict=True))
-        self._runner.run([call for call in calls if call.job], stream_ptr)
+        calls = zip(req_ids, logits, token_ids, jobs, strict=True)
+        self._runner.run([call for call in calls if call[-1]], stream_ptr)
 
     def _job_of(self, client_id: int | None) -> Job | None:
         chain = self._chains.get(client_id)

@@ -42,6 +42,12 @@ class Job(NamedTuple):
         return self.seed + req_id * self.varies
 
 
+def unwrapped(tokenizer: Any) -> Any:
+    """`LLM.tokenizer` passes on only some of the methods of the one inside it."""
+    inner = getattr(tokenizer, "__dict__", {}).get("tokenizer")
+    return inner if hasattr(inner, "get_vocab") else tokenizer
+
+
 def _needs_tokens(step: Primitive) -> bool:
     if isinstance(step, Ban):
         return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)

@@ -13,8 +13,8 @@ import torch
 
 from samplers import Batch, ChainLike, SamplerError
 from samplers.serving import as_greedy
-from samplers_trtllm.job import EndTokens, Job
-from samplers_trtllm.runner import Call, Runner
+from samplers_trtllm.job import EndTokens, Job, unwrapped
+from samplers_trtllm.runner import Runner
 
 # Left unset, the engine is greedy, and may take the rest from the model's generation_config.json.
 _NEUTRAL = {
@@ -26,7 +26,10 @@ _NEUTRAL = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-_AFTER_THE_CHAIN = ("guided_decoding", "embedding_bias", "bad", "bad_token_ids", "min_tokens")
+_REFUSED = (
+    *("guided_decoding", "embedding_bias", "bad", "bad_token_ids", "min_tokens", "top_p_decay"),
+    *("no_repeat_ngram_size", "logits_processor", "apply_batched_logits_processor"),
+)
 
 
 def sampling_params(
@@ -43,7 +46,7 @@ def sampling_params(
     on which the engine stops; the default is `end_id` or the tokenizer's, and `stop_token_ids`.
     `temperature=0` keeps the chain's edits and grammar, and takes the best token.
     """
-    params_class = _params_class()
+    params_class, tokenizer = _params_class(), unwrapped(tokenizer)
     is_seeded = kwargs.get("seed") is not None
     seed = kwargs["seed"] if is_seeded else secrets.randbits(63)  # here, so that the ranks agree
     if end_tokens is None:
@@ -60,6 +63,9 @@ def sampling_params(
     _check_engine(job, llm, kwargs)
     if not is_seeded and _is_on_tensorrt(llm):  # whose seed is 0 for every request without one
         kwargs["seed"] = job.seed
+    # Releases without that setting refuse a size of 0.
+    is_filled_in = llm is not None and getattr(llm.args, "generation_config", None) == "auto"
+    kwargs["no_repeat_ngram_size"] = 0 if is_filled_in else None
     callback = _Callback(job, _name_for(tokenizer, job))
     return params_class(**{**kwargs, **_NEUTRAL}, logits_processor=callback)
 
@@ -81,7 +87,7 @@ class _Callback:
             job, runner = self.job, _runner_for(self.tokenizer_name)
         except SamplerError as error:
             job, runner = self.job._replace(fault=str(error)), _runner_for(None)
-        runner.run([Call(req_id, logits, token_ids, job)], stream_ptr)
+        runner.run([(req_id, logits, token_ids, job)], stream_ptr)
 
 
 @functools.cache
@@ -127,9 +133,10 @@ def _params_class() -> Any:
 
 
 def _refuse_other_sampling(kwargs: dict[str, Any]) -> None:
-    for name in [*_NEUTRAL, *_AFTER_THE_CHAIN, "no_repeat_ngram_size", "logits_processor"]:
+    for name in [*_NEUTRAL, *_REFUSED]:
         value = kwargs.get(name)
-        if value is not None and not (name in _NEUTRAL and value == _NEUTRAL[name]):
+        is_off = isinstance(value, int | float | list) and (value or 0) == _NEUTRAL.get(name, 0)
+        if value is not None and not is_off:
             raise SamplerError(
                 f"The chain is the whole of sampling, so {name}= cannot be set beside it. "
                 "Put that in the chain."
@@ -145,12 +152,23 @@ def _check_engine(job: Job, llm: Any, kwargs: dict[str, Any]) -> None:
         "TensorRT-LLM's overlap scheduler hides the newest token, which this chain needs. "
         "Build the engine with LLM(..., disable_overlap_scheduler=True)"
     )
-    if llm is None:
+    is_disabled = getattr(_pytorch_settings(llm), "disable_overlap_scheduler", None)
+    if is_disabled is None:
         warnings.warn(f"{trouble}, and pass it as llm= to have that checked.", stacklevel=3)
-    elif not llm.args.disable_overlap_scheduler:
+    elif not is_disabled:
         raise SamplerError(f"{trouble}.")
+
+
+def _pytorch_settings(llm: Any) -> Any:
+    """In 0.20 they lie apart from the other arguments."""
+    args = getattr(llm, "args", None)
+    if hasattr(args, "disable_overlap_scheduler"):
+        return args
+    return getattr(args, "pytorch_backend_config", None)
 
 
 def _is_on_tensorrt(llm: Any) -> bool:
     """That backend has no overlap scheduler."""
-    return llm is not None and not hasattr(llm.args, "disable_overlap_scheduler")
+    if llm is None or _pytorch_settings(llm) is not None:
+        return False
+    return getattr(llm.args, "backend", None) not in ("pytorch", "_autodeploy")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import threading
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -19,11 +20,9 @@ from samplers_trtllm.stage import Stage
 _UNKNOWN = -1  # a draft token, which holds its place in the history and matches nothing
 
 
-class Call(NamedTuple):
-    req_id: int
-    logits: torch.Tensor  # `[1, beams, vocab]`, `[beams, 1, vocab]` or `[1 + drafts, 1, vocab]`
-    token_ids: Sequence[Sequence[int]]  # for each beam
-    job: Job
+# A request's id, logits, tokens for each beam, and job. The logits are `[1, beams, vocab]`,
+# `[beams, 1, vocab]` or `[1 + drafts, 1, vocab]`.
+Call = tuple[int, torch.Tensor, Sequence[Sequence[int]], Job]
 
 
 class Runner:
@@ -32,19 +31,23 @@ class Runner:
         self._place: Any = None
         self._warned: set[str] = set()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The LLM API sends a copy to its workers, where it starts with no requests."""
+        return Runner, (self._tokenizer,)
+
     def run(self, calls: Sequence[Call], stream_ptr: int | None) -> None:
         if not calls:
             return
-        device = calls[0].logits.device
+        device = calls[0][1].device
         with self._lock, streams.on_stream(stream_ptr, device), torch.inference_mode():
             if self._place != (place := streams.place_of(device)):
                 # Device memory stays with its stream, and all else can be built again.
                 self._books, self._stage = Books(self._tokenizer, self._prompts), Stage()
                 self._place = place
-            for call in calls:
-                if call.job.fault:
-                    _end(call, call.job.fault)
-            if sound := [call for call in calls if not call.job.fault]:
+            for _, logits, _, job in calls:
+                if job.fault:
+                    _end(logits, job.end_tokens, job.fault)
+            if sound := [call for call in calls if not call[-1].fault]:
                 self._run_or_end(sound)
 
     def _run_or_end(self, calls: Sequence[Call]) -> None:
@@ -53,44 +56,44 @@ class Runner:
             self._step(calls)
         except Exception as error:
             if len(calls) == 1:
-                _end(calls[0], error)
+                [(_, logits, _, job)] = calls
+                _end(logits, job.end_tokens, error)
             for call in calls if len(calls) > 1 else ():
                 self._run_or_end([call])
 
     def _step(self, calls: Sequence[Call]) -> None:
-        tensors = [call.logits for call in calls]
-        rows = self._stage.gather(tensors)
-        keys: list[Key] = []
-        drafts: list[list[int]] = []
-        draws: list[bool] = []
-        is_plain = len(rows) == len(calls)
-        for req_id, logits, token_ids, job in calls:
-            count, beams = 1 if is_plain else logits.shape[:-1].numel(), len(token_ids)
-            if job.needs_tokens and (count > 1 or beams > 1):
-                self._warn_of_hidden_tokens("beam search" if beams > 1 else "speculative decoding")
-            for row in range(count):
-                beam = min(row, beams - 1)
-                keys.append((req_id, beam))
-                drafts.append([_UNKNOWN] * (row - beam))
-                draws.append(job.draws and beams == 1)  # beams are chosen by the engine alone
-                self._books.update(keys[-1], job, token_ids[beam])
+        tensors = [logits for _, logits, _, _ in calls]
+        rows, batch = self._stage.gather(tensors), self._books.batch
+        if len(rows) == len(calls):
+            keys = [self._books.update(req_id, 0, job, ids[0]) for req_id, _, ids, job in calls]
+            drafts, draws = None, [job.draws and len(ids) == 1 for _, _, ids, job in calls]
+        else:
+            keys, drafts, draws = map(
+                list, zip(*itertools.chain.from_iterable(map(self._rows_of, calls)), strict=True)
+            )
         self._books.evict(spared=len(keys))
-        self._process(rows, keys, drafts if any(drafts) else None, draws)
-        self._stage.scatter(tensors)
-
-    def _process(self, rows: torch.Tensor, keys: list[Key], drafts: Any, draws: list[bool]) -> None:
-        batch = self._books.batch
         if not any(draws):
             batch.process(rows, keys, drafts=drafts)
+            self._stage.scatter(tensors)
             return
-        # A dead row on a device draws -1.
-        tokens = batch.sample(rows, keys, drafts=drafts).clamp_(min=0)[:, None]
+        tokens = batch.sample(rows, keys, drafts=drafts).clamp_(min=0)[:, None]  # -1 for a dead row
         if all(draws):
-            rows.fill_(-math.inf).scatter_(1, tokens, 0)
+            self._stage.scatter_only(tokens, tensors)
         else:
-            is_drawn = _upload(draws, rows.device)[:, None]
-            kept = rows.gather(1, tokens)
+            is_drawn, kept = _upload(draws, rows.device)[:, None], rows.gather(1, tokens)
             rows.masked_fill_(is_drawn, -math.inf).scatter_(1, tokens, kept)
+            self._stage.scatter(tensors)
+
+    def _rows_of(self, call: Call) -> Iterator[tuple[Key, list[int], bool]]:
+        """For beams and drafts: each row's key, its drafts, and whether we draw for it."""
+        req_id, logits, token_ids, job = call
+        count, beams = logits.shape[:-1].numel(), len(token_ids)
+        if job.needs_tokens and count > 1:
+            self._warn_of_hidden_tokens("beam search" if beams > 1 else "speculative decoding")
+        for row in range(count):
+            beam = min(row, beams - 1)
+            key = self._books.update(req_id, beam, job, token_ids[beam])
+            yield key, [_UNKNOWN] * (row - beam), job.draws and beams == 1  # beams are the engine's
 
     def _warn_of_hidden_tokens(self, decoding: str) -> None:
         if decoding in self._warned:
@@ -102,9 +105,8 @@ class Runner:
         )
 
 
-def _end(call: Call, reason: object) -> None:
+def _end(logits: torch.Tensor, end_tokens: Sequence[int], reason: object) -> None:
     """A callback has no other way to end a request than to leave it only an end token."""
-    logits, end_tokens = call.logits, call.job.end_tokens
     is_known = bool(end_tokens) and end_tokens[0] < logits.shape[-1]
     outcome = (
         "is being ended" if is_known else "goes on without its chain, for want of an end token"
