@@ -72,7 +72,7 @@ def _by_name(folder, tokenizer, requests, seeds):
 
 
 def _one_chain(folder, tokenizer, requests, seeds):
-    """An executor has one batched callback, so there is an executor for each run of equal chains."""
+    """An executor has one batched callback, so each run of equal chains gets an executor."""
     pairs = zip(requests, seeds, strict=True)
     for chain, group in itertools.groupby(pairs, lambda pair: pair[0].chain):
         batched = BatchedPostProcessor(chain, tokenizer, draw=False)

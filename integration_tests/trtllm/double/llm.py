@@ -65,7 +65,7 @@ class _Tokenizer:
 
 
 def _sent(value):
-    """Requests are pickled (ipc.py 03e0e22), and so are a worker's arguments† (proxy.py 003d658)."""
+    """Requests are pickled (ipc.py 03e0e22), as are a worker's arguments† (proxy.py 003d658)."""
     return pickle.loads(pickle.dumps(value))
 
 
