@@ -156,7 +156,7 @@ class Batch:
         drafts: Sequence[Tokens] | None = None,
         history: History | None = None,
     ) -> Any:
-        """`process` and `draw` in one pass. It may overwrite `logits`."""
+        """`process` and `draw` in one pass. Like `process`, it writes to `logits` if it can."""
         lineup = self._line_up(logits, keys)
         if not lineup.tapes:
             return lineup.xp.zeros(0, "int64")

@@ -12,6 +12,7 @@ from samplers import Batch
 from samplers_trtllm.job import Job
 
 MOST_REQUESTS, MOST_TOKENS = 4096, 2**23
+MOST_IDLE = 2**14  # steps of other requests, after which one is taken to have ended
 MOST_PROMPTS = 2**18
 
 Key = tuple[int, int]  # a request's id and its beam
@@ -23,11 +24,11 @@ _TAIL = 64  # tokens at each end of a prompt, by which it is known again
 class _Entry:
     """`last` is the request's tokens from `start` to `length`."""
 
-    __slots__ = ("job", "last", "length", "start")
+    __slots__ = ("job", "last", "length", "seen_at", "start")
 
-    def __init__(self, job: Job, tokens: Sequence[int]) -> None:
+    def __init__(self, job: Job, tokens: Sequence[int], now: int) -> None:
         self.job, self.start, self.length = job, max(len(tokens) - _FIT, 0), len(tokens)
-        self.last = tokens[self.start :]
+        self.last, self.seen_at = tokens[self.start :], now
 
 
 class Prompts:
@@ -37,18 +38,18 @@ class Prompts:
         # Ids count up, so a new request takes the place of the oldest.
         self._table = np.zeros((MOST_PROMPTS, 2), np.int64)
 
-    def length(self, req_id: int, tokens: Sequence[int]) -> int:
+    def length(self, req_id: int, nonce: int, tokens: Sequence[int]) -> int:
         record = self._table[req_id % len(self._table)]
         length, mark = record.tolist()
         # A new executor starts its ids again.
-        if length > len(tokens) or mark != _mark(req_id, tokens, length):
+        if length > len(tokens) or mark != _mark((req_id, nonce), tokens, length):
             length = len(tokens)
-            record[:] = length, _mark(req_id, tokens, length)
+            record[:] = length, _mark((req_id, nonce), tokens, length)
         return length
 
 
-def _mark(req_id: int, tokens: Sequence[int], length: int) -> int:
-    return hash((req_id, *tokens[:_TAIL][:length], *tokens[max(length - _TAIL, 0) : length]))
+def _mark(request: tuple[int, int], tokens: Sequence[int], length: int) -> int:
+    return hash((request, *tokens[:_TAIL][:length], *tokens[max(length - _TAIL, 0) : length]))
 
 
 class Books:
@@ -57,13 +58,14 @@ class Books:
     def __init__(self, tokenizer: Any, prompts: Prompts) -> None:
         self.batch, self._prompts = Batch(tokenizer), prompts
         self._entries: collections.OrderedDict[Key, _Entry] = collections.OrderedDict()
-        self._tokens_held = 0
+        self._tokens_held = self._steps = 0
 
     def update(self, req_id: int, beam: int, job: Job, tokens: Sequence[int]) -> Key:
         key = req_id, beam
-        entry = self._entries.get(key)
+        entry, self._steps = self._entries.get(key), self._steps + 1
         if entry and tokens[entry.start : entry.length] == entry.last and entry.job == job:
             self._entries.move_to_end(key)
+            entry.seen_at = self._steps
             if new := tokens[entry.length :]:
                 self.batch.extend(key, new)
                 self._tokens_held += len(new)
@@ -71,12 +73,12 @@ class Books:
                 entry.length, entry.last = len(tokens), tokens[entry.start :]
             return key
         self.forget(key)
-        end = self._prompts.length(req_id, tokens)
+        end = self._prompts.length(req_id, job.nonce, tokens)
         seed, ends = job.seed_for(req_id), job.end_tokens
         self.batch.add(
             key, job.chain, prompt=tokens[:end], output=tokens[end:], seed=seed, end_tokens=ends
         )
-        self._entries[key] = _Entry(job, tokens)
+        self._entries[key] = _Entry(job, tokens, self._steps)
         self._tokens_held += len(tokens)
         return key
 
@@ -87,7 +89,9 @@ class Books:
 
     def evict(self, spared: int) -> None:
         """All but the `spared` seen last, as far as the bounds demand."""
-        while len(self._entries) > spared and (
-            len(self._entries) > MOST_REQUESTS or self._tokens_held > MOST_TOKENS
-        ):
-            self.forget(next(iter(self._entries)))
+        while len(self._entries) > spared:
+            key, entry = next(iter(self._entries.items()))
+            has_room = len(self._entries) <= MOST_REQUESTS and self._tokens_held <= MOST_TOKENS
+            if has_room and self._steps - entry.seen_at <= MOST_IDLE:
+                return
+            self.forget(key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from samplers_trtllm.job import EndTokens, Job, unwrapped
 from samplers_trtllm.runner import Runner
 
 _TokenIds = Sequence[Sequence[int]]
+_MOST_BEGUN = 8192
 
 
 def logits_post_processor_map(
@@ -67,8 +69,8 @@ class BatchedPostProcessor:
     """The engine's batched callback: one fused step for all the requests that ask for it.
 
     `chains` is one chain or, on the bare executor, a mapping from client id to chain. That mapping
-    may grow and shrink while serving, and a request whose id it lacks is left alone. The other
-    arguments are those of `logits_post_processor_map`.
+    may change while serving: a request keeps the chain that its client had at its first step, if
+    any. The other arguments are those of `logits_post_processor_map`.
     """
 
     def __init__(
@@ -86,17 +88,16 @@ class BatchedPostProcessor:
             Job.checked, tokenizer=tokenizer, draw=draw, seed=seed, end_tokens=ends
         )
         self._chains: Any = chains
-        self._known: dict[
-            Any, tuple[Any, Job]
-        ] = {}  # by client id: its chain as given, and its job
         self._only: Job | None = None
         # Flat settings are a mapping too, but their keys are text.
         if not isinstance(chains, Mapping) or any(isinstance(key, str) for key in chains):
             self._only = self._check(chains)  # type: ignore[arg-type]
             return
         self._no_chain = self._check(None)
-        given: Any = chains.items()
-        self._known = {key: (chain, self._check(chain)) for key, chain in given}
+        self._latest: tuple[Any, Job] = None, self._no_chain
+        self._begun: collections.OrderedDict[Any, Job | None] = collections.OrderedDict()
+        for chain in chains.values():
+            self._check(chain)
 
     def __call__(
         self,
@@ -109,24 +110,27 @@ class BatchedPostProcessor:
         if self._only:
             jobs: list[Any] = [self._only] * len(req_ids)
         else:
-            jobs = list(map(self._job_of, client_ids or [None] * len(req_ids)))
-            self._forget_clients_gone()
+            jobs = list(map(self._job_of, req_ids, client_ids or [None] * len(req_ids)))
         calls = zip(req_ids, logits, token_ids, jobs, strict=True)
         self._runner.run([call for call in calls if call[-1]], stream_ptr)
 
-    def _job_of(self, client_id: int | None) -> Job | None:
-        chain = self._chains.get(client_id)
-        if chain is None:
-            return None
-        known = self._known.get(client_id)
-        if known is None or known[0] is not chain:
-            try:
-                job = self._check(chain)
-            except Exception as error:  # it was added while serving, so nobody can be told
-                job = self._no_chain._replace(fault=f"client {client_id}: {error}")
-            known = self._known[client_id] = chain, job
-        return known[1]
+    def _job_of(self, req_id: int, client_id: int | None) -> Job | None:
+        """A request keeps the chain that it began with."""
+        key = req_id, client_id
+        if key not in self._begun:
+            self._begun[key] = self._job_for(client_id)
+            if len(self._begun) > _MOST_BEGUN:
+                self._begun.popitem(last=False)
+        self._begun.move_to_end(key)
+        return self._begun[key]
 
-    def _forget_clients_gone(self) -> None:
-        if len(self._known) > 2 * len(self._chains):
-            self._known = {key: self._known[key] for key in self._known if key in self._chains}
+    def _job_for(self, client_id: int | None) -> Job | None:
+        try:
+            chain = None if client_id is None else self._chains.get(client_id)
+            if chain is None:
+                return None
+            if self._latest[0] is not chain:
+                self._latest = chain, self._check(chain)
+            return self._latest[1]
+        except Exception as error:  # it was added while serving, so nobody can be told
+            return self._no_chain._replace(fault=f"its client's chain is refused: {error}")

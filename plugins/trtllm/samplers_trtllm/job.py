@@ -20,6 +20,8 @@ class Job(NamedTuple):
     varies: bool  # whether a request's id is added to the seed
     end_tokens: tuple[int, ...]
     needs_tokens: bool  # whether a step goes wrong without the newest token
+    size: int | None  # of the tokenizer's vocabulary, past which the engine pads its logits
+    nonce: int = 0  # tells apart requests that have one id in different engines
     fault: str | None = None  # why its requests must be ended
 
     @classmethod
@@ -35,7 +37,9 @@ class Job(NamedTuple):
         steps = lower(chain, vocabulary)
         if draw is None:
             draw = any(isinstance(step, Cut | Map) for step in steps)
-        return cls(chain, draw, operator.index(seed), True, ends, any(map(_needs_tokens, steps)))
+        size = vocabulary._index.size if steps and tokenizer is not None else None
+        needs_tokens = any(map(_needs_tokens, steps))
+        return cls(chain, draw, operator.index(seed), True, ends, needs_tokens, size)
 
     def seed_for(self, req_id: int) -> int:
         """From nothing that differs between ranks."""

@@ -50,7 +50,8 @@ def sampling_params(
     is_seeded = kwargs.get("seed") is not None
     seed = kwargs["seed"] if is_seeded else secrets.randbits(63)  # here, so that the ranks agree
     if end_tokens is None:
-        end_id = kwargs.get("end_id", getattr(tokenizer, "eos_token_id", None))
+        end_id = kwargs.get("end_id")
+        end_id = getattr(tokenizer, "eos_token_id", None) if end_id is None else end_id
         end_tokens = [t for t in (end_id, *(kwargs.get("stop_token_ids") or ())) if t is not None]
     if kwargs.get("temperature") == 0:
         chain = as_greedy(Job.checked(chain, tokenizer, False, 0, end_tokens).chain)
@@ -59,7 +60,9 @@ def sampling_params(
     job = Job.checked(chain, tokenizer, False, seed, end_tokens)
     is_alone = (kwargs.get("n") or 1) == (kwargs.get("best_of") or 1) == 1
     # The engine would break a greedy chain's ties at random.
-    job = job._replace(draws=job.chain.greedy, varies=not (is_seeded and is_alone))
+    job = job._replace(
+        draws=job.chain.greedy, varies=not (is_seeded and is_alone), nonce=secrets.randbits(63)
+    )
     _check_engine(job, llm, kwargs)
     if not is_seeded and _is_on_tensorrt(llm):  # whose seed is 0 for every request without one
         kwargs["seed"] = job.seed
@@ -67,7 +70,7 @@ def sampling_params(
     is_filled_in = llm is not None and getattr(llm.args, "generation_config", None) == "auto"
     kwargs["no_repeat_ngram_size"] = 0 if is_filled_in else None
     callback = _Callback(job, _name_for(tokenizer, job))
-    return params_class(**{**kwargs, **_NEUTRAL}, logits_processor=callback)
+    return params_class(**{**kwargs, **_NEUTRAL, "logits_processor": callback})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,9 +100,9 @@ def _runner_for(tokenizer_name: str | None) -> Runner:
 
 @functools.cache
 def _load(name: str) -> Any:
-    from transformers import AutoTokenizer
-
     try:
+        from transformers import AutoTokenizer
+
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # the hub, JSON and tokenizers each have their own
         raise SamplerError(f"the tokenizer {name!r:.200} does not load: {error!s:.200}") from None
@@ -144,8 +147,16 @@ def _refuse_other_sampling(kwargs: dict[str, Any]) -> None:
 
 
 def _check_engine(job: Job, llm: Any, kwargs: dict[str, Any]) -> None:
-    if job.chain.has_memory and kwargs.get("use_beam_search"):
-        raise SamplerError("mirostat and adaptive_p cannot run under beam search.")
+    if llm is not None and not hasattr(llm, "args"):
+        raise SamplerError(f"llm must be a tensorrt_llm.LLM; got {llm!r:.80}.")
+    has_drafts = llm is not None and getattr(llm.args, "speculative_config", None) is not None
+    if (job.chain.has_memory or job.chain.has_grammar) and (
+        kwargs.get("use_beam_search") or has_drafts
+    ):
+        raise SamplerError(
+            "Grammars, mirostat and adaptive_p cannot run under beam search or speculative "
+            "decoding, where TensorRT-LLM withholds tokens. Take them out of the chain."
+        )
     if not job.needs_tokens or _is_on_tensorrt(llm):
         return
     trouble = (

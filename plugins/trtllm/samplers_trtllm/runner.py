@@ -72,15 +72,21 @@ class Runner:
                 list, zip(*itertools.chain.from_iterable(map(self._rows_of, calls)), strict=True)
             )
         self._books.evict(spared=len(keys))
+        job = calls[0][-1]  # they all have one tokenizer, and the same end tokens
+        if (size := max(job.size or 0 for *_, job in calls)) and size < rows.shape[1]:
+            rows[:, size:].fill_(-math.inf)
         if not any(draws):
             batch.process(rows, keys, drafts=drafts)
             self._stage.scatter(tensors)
             return
-        tokens = batch.sample(rows, keys, drafts=drafts).clamp_(min=0)[:, None]  # -1 for a dead row
+        tokens = batch.sample(rows, keys, drafts=drafts)[:, None]
+        # On a device a dead row draws -1.
+        tokens.masked_fill_(tokens < 0, min([*job.end_tokens[:1], rows.shape[1] - 1]))
         if all(draws):
             self._stage.scatter_only(tokens, tensors)
         else:
-            is_drawn, kept = _upload(draws, rows.device)[:, None], rows.gather(1, tokens)
+            is_drawn = _upload(draws, rows.device)[:, None]
+            kept = rows.gather(1, tokens).masked_fill_(is_drawn, 0)
             rows.masked_fill_(is_drawn, -math.inf).scatter_(1, tokens, kept)
             self._stage.scatter(tensors)
 
@@ -101,7 +107,7 @@ class Runner:
         self._warned.add(decoding)
         _warn(
             f"Under {decoding} TensorRT-LLM withholds some of a row's tokens, so penalties, DRY, "
-            "Mirostat and the like are not exact, and a grammar may end its request early."
+            "Mirostat and the like are not exact, and a grammar ends its request too early."
         )
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import samplers
+import toy_tokenizer
 from samplers import SamplerError
 from samplers_trtllm import BatchedPostProcessor, books, logits_post_processor_map, streams
 
@@ -25,7 +26,7 @@ def counts():
     return logits_post_processor_map({"counts": COUNTS}, None)["counts"]
 
 
-@pytest.mark.parametrize("bound", ["MOST_REQUESTS", "MOST_TOKENS"])
+@pytest.mark.parametrize("bound", ["MOST_REQUESTS", "MOST_TOKENS", "MOST_IDLE"])
 def test_a_request_that_comes_back_after_eviction_is_right(counts, monkeypatch, bound):
     monkeypatch.setattr(books, bound, 3)
     added, add = [], books.Batch.add
@@ -93,18 +94,40 @@ def test_one_bad_request_ends_alone():
         callback(range(6), logits, token_ids, None, [1, 1, 1, 2, 3, 1])
     live = [row.flatten().isfinite().nonzero().flatten().tolist() for row in logits]
     assert live == [[0], [END], [END], [END], list(range(VOCAB)), [END]]
-    assert "client 2: min_p: p must be" in str(caught[0].message)
+    assert "chain is refused: min_p: p must be" in str(caught[0].message)
 
 
-def test_a_clients_chain_can_be_replaced():
-    chains, kept = {1: "top_k(1)"}, []
+def test_a_request_keeps_its_chain_when_its_clients_changes():
+    chains = {1: "top_k(1)"}
     callback = BatchedPostProcessor(chains, None, draw=False)
-    for tokens in [1], [1, 0]:
-        logits = torch.arange(float(VOCAB)).view(1, 1, -1)
-        callback([9], [logits], [[tokens]], None, [1])
-        kept.append(int(logits.isfinite().sum()))
-        chains[1] = {"top_k": 3}
-    assert kept == [1, 3]
+
+    def kept(*req_ids):
+        logits = [torch.arange(float(VOCAB)).view(1, 1, -1) for _ in req_ids]
+        callback(req_ids, logits, [[[1]]] * len(req_ids), None, [1] * len(req_ids))
+        return [int(row.isfinite().sum()) for row in logits]
+
+    assert kept(7) == [1]
+    chains[1] = {"top_k": 3}
+    assert kept(7, 8) == [1, 3]
+    del chains[1]
+    assert kept(7, 8, 9) == [1, 3, VOCAB]
+
+
+def test_the_engines_padding_is_never_drawn():
+    size = len(toy_tokenizer.TOKENS)
+    logits = torch.cat([-torch.arange(30.0, 30 + size), torch.zeros(3)]).view(1, 1, -1)
+    callback = logits_post_processor_map({"a": "top_k(1)"}, toy_tokenizer.build())["a"]
+    callback(1, logits, [[1]], None)
+    assert logits.flatten().isfinite().nonzero().tolist() == [[0]]
+
+
+@pytest.mark.parametrize("neighbour", ["top_k(1)", ""])
+def test_on_a_device_a_dead_row_ends_its_request(monkeypatch, neighbour):
+    monkeypatch.setattr("samplers.batch._checked", lambda xp, tokens: tokens)
+    logits = [torch.full((1, 1, VOCAB), -torch.inf), torch.zeros(1, 1, VOCAB)]
+    callback = BatchedPostProcessor({1: "top_k(1)", 2: neighbour}, None, end_tokens=3)
+    callback([1, 2], logits, [[[1]]] * 2, None, [1, 2])
+    assert logits[0].flatten().isfinite().nonzero().tolist() == [[3]]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def logits_for(count):
     return [torch.empty(1, 1, VOCAB, dtype=torch.float16, device="meta") for _ in range(count)]
 
 
-@pytest.mark.filterwarnings("ignore:A request is being ended. client 4")
+@pytest.mark.filterwarnings("ignore:A request is being ended. its client's chain")
 def test_every_operation_is_inside_the_stream(monkeypatch):
     chains, logits = dict(CHAINS), logits_for(5)
     monkeypatch.setattr(streams, "on_stream", (operations := Operations()).on_stream)
