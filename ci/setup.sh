@@ -71,3 +71,42 @@ set_up_vllm() (
         echo "$stamp" >"$venv/.installed"
     fi
 )
+
+# A shim of pyenv's runs only the selected release, so its folders are tried too.
+find_python_3_10() {
+    local candidate
+    for candidate in python3.10 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10*/bin/python; do
+        if "$candidate" -c 'import sys; sys.exit(sys.version_info[:2] != (3, 10))' 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+    done
+    return 1
+}
+
+# set_up_trtllm_oldest PATH PYTHON
+# The releases in the container of TensorRT-LLM 1.2, without the engine.
+set_up_trtllm_oldest() (
+    local venv=$1 python=$2 stamp
+    local pins=(torch==2.9.1 'numpy==1.26.*' transformers==4.57.3 llguidance==0.7.29 numba==0.65.0)
+    exec 9<"$root/integration_tests/trtllm"
+    "$python" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)'
+
+    stamp="$(cksum <"$root/pyproject.toml") $root ${pins[*]}"
+    [ "$(cat "$venv/.installed" 2>/dev/null)" != "$stamp" ] || return 0
+    echo "Installing the oldest environment of TensorRT-LLM into $venv" >&2
+    # Without a stamp, an install was cut short.
+    if [ ! -e "$venv/.installed" ]; then
+        rm -rf "$venv"
+        # On Linux, PyPI's torch 2.9 brings several GB of CUDA libraries. conda-forge's does not.
+        if ! command -v micromamba >/dev/null ||
+            ! micromamba create --yes --quiet --prefix "$venv" --override-channels -c conda-forge \
+                python=3.10 'pytorch=2.9.1=cpu_generic*' numpy=1.26 pip >&2; then
+            "$python" -m venv --clear "$venv" >&2 || return
+        fi
+    fi
+    rm -f "$venv/.installed"
+    "$venv/bin/python" -m pip install --quiet --editable "${root}[trtllm,grammars,outlines,lmfe]" \
+        pytest regex scipy "${pins[@]}" >&2 || return
+    echo "$stamp" >"$venv/.installed"
+)
