@@ -39,7 +39,7 @@ def execute(folder, requests, callbacks=None, batched=None):
 
     config = trtllm.ExecutorConfig()
     if hasattr(config, "logits_post_processor_map"):
-        config.logits_post_processor_map = callbacks
+        config.logits_post_processor_map, config.logits_post_processor_batched = callbacks, batched
     else:
         config.logits_post_processor_config = trtllm.LogitsPostProcessorConfig(callbacks, batched)
     executor = trtllm.Executor(folder, trtllm.ModelType.DECODER_ONLY, config)
@@ -142,7 +142,7 @@ def _generate(llm, tokenizer, requests):
 ROUTES = {
     "map, four arguments": (_by_name, {"release": "0.12", "arguments": 4, "stream": 0}),
     "map, five arguments": (_by_name, {"pauses": True}),
-    "batched, one chain": (_one_chain, {}),
+    "batched, one chain": (_one_chain, {"release": "0.12", "arguments": 4}),
     "batched, by client": (_by_client, {"pauses": True}),
     "ModelRunnerCpp": (_model_runner, {}),
     "early LLM API": (_early_llm, {"release": "late 2024"}),

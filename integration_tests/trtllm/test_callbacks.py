@@ -144,7 +144,7 @@ def test_a_bad_chain_added_while_serving_ends_only_its_request(folder, tokenizer
         trtllm.Request(PROMPT, 5, trtllm.SamplingConfig(), tokens.END, "batched", client)
         for client in (1, 2)
     ]
-    with double.installed(), pytest.warns(RuntimeWarning, match="client 2"):
+    with double.installed(), pytest.warns(RuntimeWarning, match="top_k: k must"):
         good, bad = routes.execute(folder, sent, batched=batched)
     assert (len(good), bad) == (5, [tokens.END])
 

@@ -1,4 +1,4 @@
-"""`tensorrt_llm.bindings.executor`."""
+"""`tensorrt_llm.bindings.executor`, with the names of example_logits_processor.py 05316d3."""
 
 import dataclasses
 import itertools
@@ -48,12 +48,16 @@ class OldExecutorConfig:
     """tensorrtllm_backend's test_python_backend.py, v0.12.0."""
 
     logits_post_processor_map: dict | None = None
+    logits_post_processor_batched: Any = None  # example_logits_processor.py 05316d3
 
 
 class Executor:
     def __init__(self, model_path, model_type, executor_config):
         if isinstance(executor_config, OldExecutorConfig):
-            config = LogitsPostProcessorConfig(executor_config.logits_post_processor_map)
+            config = LogitsPostProcessorConfig(
+                executor_config.logits_post_processor_map,
+                executor_config.logits_post_processor_batched,
+            )
         else:
             config = executor_config.logits_post_processor_config or LogitsPostProcessorConfig()
         self._map = dict(config.processor_map or {})
