@@ -21,6 +21,7 @@ from samplers.primitives import (
     Cut,
     Draw,
     Edit,
+    HistoryEdit,
     KeepEntropy,
     Mask,
     PenalizeRepeats,
@@ -76,6 +77,16 @@ def count_stages(steps: Sequence[Primitive]) -> int:
         is_protected = isinstance(step, Ceiling) and len(step.protected) > 0
         has_ended = is_protected or isinstance(step, Bend)
     return stages
+
+
+def reads_history(steps: Iterable[Primitive]) -> bool:
+    """Whether a step goes wrong if it is not shown every token so far."""
+    return any(
+        step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
+        if isinstance(step, Ban)
+        else isinstance(step, HistoryEdit | Mask | Draw)
+        for step in steps
+    )
 
 
 def _is_sound(step: Any) -> bool:

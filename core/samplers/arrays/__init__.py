@@ -16,15 +16,21 @@ _NUMPY = Ops()
 
 def ops_for(logits: Any) -> Ops:
     """The table for the library and device of `logits`. Refuses anything that cannot be logits."""
-    torch = sys.modules.get("torch")
+    torch, mlx = sys.modules.get("torch"), sys.modules.get("mlx.core")
     if isinstance(logits, np.ndarray):
         xp = _NUMPY
     elif torch is not None and isinstance(logits, torch.Tensor):
         from samplers.arrays.torch_ops import ops_on
 
         xp = ops_on(logits.device)
+    elif mlx is not None and isinstance(logits, mlx.array):
+        from samplers.arrays.mlx_ops import OPS
+
+        xp = OPS
     else:
-        raise SamplerError(f"logits must be a NumPy array or a torch tensor; got {quote(logits)}.")
+        raise SamplerError(
+            f"logits must be a NumPy array, a torch tensor or an MLX array; got {quote(logits)}."
+        )
     if dtype_name(logits) not in _DTYPES:
         raise SamplerError(
             f"logits must be {', '.join(_DTYPES)}; got {dtype_name(logits)}. Convert them first."

@@ -55,5 +55,5 @@ def _triton_plan(xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) ->
 
 def _cpu_refusal(xp: Ops, logits: Array) -> str | None:
     if not xp.on_host:
-        return f"cannot read logits on the device {logits.device}"
+        return f"cannot read logits on the device {getattr(logits, 'device', 'of MLX')}"
     return "does not compute in float64" if dtype_name(logits) == "float64" else None

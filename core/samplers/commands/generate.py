@@ -2,12 +2,12 @@
 
 import argparse
 from collections.abc import Callable
+from importlib.util import find_spec
 
 from samplers import hooks
 from samplers.commands import chain_options
 from samplers.errors import SamplerError, quote
 
-_ENGINE = "transformers"
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -18,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
     add(
         "--model", default=_MODEL, metavar="M", help="a hub name or a folder (default: %(default)s)"
     )
+    engines = "default: mlx if mlx-lm is installed and torch is not, else transformers"
+    add("--engine", choices=sorted(hooks.engines()), default=_default_engine(), help=engines)
     chain_options.add(parser)
     add("--seed", type=int, metavar="N", help="makes the text repeatable")
     add("--max-tokens", type=_count, default=256, metavar="N", help="default: %(default)s")
@@ -26,9 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 
 def _run(options: argparse.Namespace) -> None:
     chain = chain_options.chosen(options)
-    if _ENGINE not in hooks.engines():
-        raise SamplerError(f"The {_ENGINE} plugin did not load. Reinstall samplers.")
-    hooks.engines()[_ENGINE](
+    if options.engine not in hooks.engines():
+        raise SamplerError(f"The {options.engine} plugin did not load. Reinstall samplers.")
+    hooks.engines()[options.engine](
         options.prompt,
         model=options.model,
         chain=chain,
@@ -37,6 +39,10 @@ def _run(options: argparse.Namespace) -> None:
         write=lambda text: print(text, end="", flush=True),
     )
     print()
+
+
+def _default_engine() -> str:
+    return "mlx" if find_spec("mlx_lm") and not find_spec("torch") else "transformers"
 
 
 def _count(text: str) -> int:

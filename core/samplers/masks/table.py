@@ -11,6 +11,7 @@ from samplers.arrays import Ops
 from samplers.backends.interface import Masks
 
 BYTES = 32 * 2**20  # on the device, and as much again on the host for the keys
+_FEWEST = 16
 
 
 class MaskTable:
@@ -24,8 +25,10 @@ class MaskTable:
     def holding(self, xp: Ops, masks: Any) -> Masks:
         """The table with these masks in it. One copy takes the device all that it lacks."""
         rows, words = masks.shape
-        if self._kind != (xp, words) or len(self._table) < rows:
-            self._table = xp.zeros((max(BYTES // (4 * words), 2 * rows), words), "int32")
+        # It starts small and doubles, since an adapter may have a batch for each request.
+        wanted = max(min(len(self._entries) + _FEWEST, BYTES // (8 * words)), rows)
+        if self._kind != (xp, words) or len(self._table) < wanted:
+            self._table = xp.zeros((2 * wanted, words), "int32")
             self._entries.clear()
         self._kind = None  # until the copy is made, since a step may be tried again
         entries, lacking = [], []

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from samplers import Batch, Chain, ChainLike, SamplerError, Vocabulary, parse
-from samplers.lowering import lower
-from samplers.primitives import Ban, Cut, Draw, HistoryEdit, Map, Mask, Primitive
+from samplers.lowering import lower, reads_history
+from samplers.primitives import Cut, Map
 
 EndTokens = int | Iterable[int] | None
 
@@ -38,8 +38,7 @@ class Job(NamedTuple):
         if draw is None:
             draw = any(isinstance(step, Cut | Map) for step in steps)
         size = vocabulary._index.size if steps and tokenizer is not None else None
-        needs_tokens = any(map(_needs_tokens, steps))
-        return cls(chain, draw, operator.index(seed), True, ends, needs_tokens, size)
+        return cls(chain, draw, operator.index(seed), True, ends, reads_history(steps), size)
 
     def seed_for(self, req_id: int) -> int:
         """From nothing that differs between ranks."""
@@ -50,9 +49,3 @@ def unwrapped(tokenizer: Any) -> Any:
     """`LLM.tokenizer` passes on only some of the methods of the one inside it."""
     inner = getattr(tokenizer, "__dict__", {}).get("tokenizer")
     return inner if hasattr(inner, "get_vocab") else tokenizer
-
-
-def _needs_tokens(step: Primitive) -> bool:
-    if isinstance(step, Ban):
-        return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
-    return isinstance(step, HistoryEdit | Mask | Draw)

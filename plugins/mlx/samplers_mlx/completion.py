@@ -1,0 +1,36 @@
+"""What `samplers generate --engine mlx` runs: loads a model and streams one completion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import mlx_lm
+
+from samplers import ChainLike, SamplerError
+from samplers_mlx.kwargs import generate_kwargs
+
+
+def generate(
+    prompt: str,
+    *,
+    model: str,
+    chain: ChainLike,
+    seed: int | None,
+    max_tokens: int,
+    write: Callable[[str], object],
+) -> None:
+    try:
+        network, tokenizer = mlx_lm.load(model)
+    except Exception as error:  # the hub, JSON, safetensors and tokenizers each have their own
+        reason = str(error).strip().partition("\n")[0]
+        raise SamplerError(f"Cannot load the model {model!r:.80}: {reason:.300}") from error
+    if tokenizer.has_chat_template:
+        turns = [{"role": "user", "content": prompt}]
+        tokens = tokenizer.apply_chat_template(turns, add_generation_prompt=True)
+    else:
+        tokens = tokenizer.encode(prompt) or [tokenizer.bos_token_id]
+    if tokens == [None]:
+        raise SamplerError("The prompt is empty, and this model has no token to start from.")
+    kwargs = generate_kwargs(chain, tokenizer, seed=seed, max_tokens=max_tokens)
+    for piece in mlx_lm.stream_generate(network, tokenizer, tokens, **kwargs):
+        write(piece.text)

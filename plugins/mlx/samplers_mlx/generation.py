@@ -1,0 +1,87 @@
+"""`Generation`: the two hooks of one sequence, and what they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import mlx.core as mx
+
+from samplers import Batch, Chain, ChainLike, History, SamplerError, Vocabulary, parse
+from samplers.token_store import as_tokens
+from samplers_mlx.seeds import seed_or_random
+
+EndTokens = int | Iterable[int] | None
+
+_KEY = 0
+
+
+class Generation:
+    """`process` runs the chain, and `draw` only draws, at the position that `process` saw.
+
+    It serves one sequence at a time, and starts afresh with the next.
+    """
+
+    def __init__(
+        self,
+        chain: ChainLike,
+        tokenizer: Any,
+        seed: int | None,
+        prompt: Iterable[int] | None,
+        end_tokens: EndTokens,
+    ) -> None:
+        self.chain, self._seed, self._batch = parse(chain), seed, Batch(tokenizer)
+        self._end_tokens: Any = Vocabulary(tokenizer, end_tokens)._end_tokens
+        self._prompt = (
+            None if prompt is None else mx.array(as_tokens("prompt", prompt).tolist(), mx.int32)
+        )
+        # This refuses now whatever would otherwise fail inside the engine.
+        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self._end_tokens)
+        self.restart()
+
+    def restart(self) -> None:
+        self._batch.remove(_KEY)
+        seed = seed_or_random(self._seed)
+        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self._end_tokens)
+        self._first: int | None = None  # how many tokens the first call had, all of them prompt
+        self._length = 0  # and the last call
+        self._history: History | None = None  # from `process`, until `draw` has used it
+
+    def process(self, tokens: Any, logits: Any) -> Any:
+        length = tokens.shape[0]
+        # With a draft model the engine announces no start, and shows one token of the prompt.
+        if length == 1 <= self._length:
+            self.restart()
+        elif length <= self._length:
+            refuse_drafts(self.chain)
+        self._first, self._length = length if self._first is None else self._first, length
+        self._history = self._history_of(tokens.astype(mx.int32), self._first)
+        # The engine would normalise bfloat16 in bfloat16, which loses much of the tail.
+        return self._batch.process(logits.astype(mx.float32), history=self._history)
+
+    def draw(self, logprobs: Any) -> Any:
+        history, self._history = self._history, None
+        if history is not None:
+            return as_ids(self._batch.draw(logprobs, history=history))
+        # With embeddings and no prompt, the engine skips the processors on the first step.
+        self._first, history = 0, self._history_of(mx.zeros(0, mx.int32), 0)
+        return as_ids(self._batch.sample(logprobs.astype(mx.float32), history=history))
+
+    def _history_of(self, tokens: Any, first: int) -> History:
+        if self._prompt is None:
+            return History(tokens[None], prompt_ends=first)
+        whole = mx.concatenate([self._prompt, tokens[first:]])
+        return History(whole[None], prompt_ends=len(self._prompt))
+
+
+def as_ids(drawn: Any) -> Any:
+    """A row with no live token draws -1. The engine looks ids up unchecked, so give it 0."""
+    return mx.maximum(drawn, 0).astype(mx.uint32)
+
+
+def refuse_drafts(chain: Chain) -> None:
+    if chain.has_memory:
+        raise SamplerError(
+            "mirostat and adaptive_p remember their earlier draws, so they cannot run with a "
+            "draft_model. Leave out one or the other."
+        )

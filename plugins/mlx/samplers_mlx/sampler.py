@@ -1,0 +1,45 @@
+"""`make_sampler`: a chain in mlx-lm's `sampler=` hook, which is shown no tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from samplers import Batch, ChainLike, History, SamplerError, Vocabulary, parse
+from samplers.lowering import lower, reads_history
+from samplers_mlx.generation import as_ids
+from samplers_mlx.seeds import seed_or_random
+
+_NO_TOKENS = np.zeros((1, 0), np.int32)
+
+
+def make_sampler(chain: ChainLike, *, seed: int | None = None) -> Callable[[Any], Any]:
+    """Takes the place of `mlx_lm.sample_utils.make_sampler`, for a chain that needs no tokens.
+
+    Its random stream goes on from one generation to the next. Make a new one to repeat a seed.
+    """
+    chain, batch, drawn = parse(chain), Batch(), 0
+    try:
+        is_possible = not reads_history(lower(chain, Vocabulary()))
+    except SamplerError:
+        is_possible = False
+    if not is_possible:
+        raise SamplerError(
+            f"The chain {str(chain)!r:.200} needs the tokens so far or a tokenizer, which the "
+            "sampler hook lacks. Use generate_kwargs(chain, tokenizer), or insert_kwargs."
+        )
+    batch.add(0, chain, seed=seed_or_random(seed))
+
+    def sample(logprobs: Any) -> Any:
+        nonlocal drawn
+        rows = logprobs.reshape(-1, logprobs.shape[-1]).astype(mx.float32)
+        # Each row has a position of its own, be it a draft or another sequence.
+        positions, drawn = drawn + np.arange(len(rows)), drawn + len(rows)
+        history = History(_NO_TOKENS, slots=0, prompt_ends=-positions)
+        tokens = batch.sample(rows, [0] * len(rows), history=history)
+        return as_ids(tokens).reshape(logprobs.shape[:-1])
+
+    return sample
