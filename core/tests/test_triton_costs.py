@@ -25,6 +25,7 @@ from samplers import Batch, Chain, History, apply, backends, hooks
 from samplers.lowering import count_stages, lower
 from samplers.primitives import Edit
 from samplers.vocabulary import Vocabulary
+from test_masks import Climb
 from test_no_sync import METHODS, every_primitive, tokens_from
 
 if os.environ.get("TRITON_INTERPRET") != "1":
@@ -426,6 +427,8 @@ CASES = {
         torch.float32,
         [(EDITS, "infinite"), ("top_p(0.9) | top_k(2)", "infinite"), ("top_p(0.9)", "dead")],
     ),
+    # The second grammar allows no token at all, which leaves the end token.
+    "masks": (torch.bfloat16, [(Climb(VOCAB), "peaked"), (Climb(1), "nan")]),
     "memory": (torch.float32, [("mirostat()", "peaked"), ("top_k(9) | adaptive_p(0.3)", "nan")]),
 }
 
