@@ -54,6 +54,9 @@ class Memory:
             self._stale.clear()
         return self._positions, self._numbers
 
+    def along_with(self, xp: Ops, result: Array) -> Array:
+        return xp.along_with(result, [self._positions, self._numbers])
+
     def recall(self, xp: Ops, slots: Array, position: Array, starts: Array) -> Array:
         """The number stored for the latest position up to this one. All are columns but `slots`."""
         stored = self._positions[slots]
@@ -86,13 +89,13 @@ class _RememberingPlan:
         self._plan, self._xp, self._memory = plan, xp, memory
         slots, starts = zip(*held.values(), strict=True)
         self._rows, self._slots = xp.upload(np.array(list(held))), xp.upload(np.array(slots))
-        self._starts = xp.upload(np.clip(starts, -1e38, 1e38).astype(np.float32))[:, None]
+        self._starts = xp.upload(np.clip(starts, -1e38, 1e38).astype(np.float32)[:, None])
 
     def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
         return self._run(self._plan.process, logits, history, masks)
 
     def draw(self, logits: Array, history: History) -> Array:
-        return self._plan.draw(logits, history)
+        return self._memory.along_with(self._xp, self._plan.draw(logits, history))
 
     def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
         return self._run(self._plan.sample, logits, history, masks)
@@ -114,4 +117,4 @@ class _RememberingPlan:
         counts = (position >= 0) & (drafts <= 0)
         slots = xp.where(counts[:, 0], self._slots, _NO_SLOT)
         self._memory.keep(xp, slots, position, plan.numbers[rows][:, None])
-        return result
+        return self._memory.along_with(xp, result)

@@ -1,7 +1,8 @@
 """Runs the library on one backend, array library and dtype, with NumPy float64 on either side.
 
 Under `TRITON_INTERPRET=1` the only runners are those of the `triton` backend, on CPU tensors.
-Otherwise they are the other backends on the host, joined by `triton` and `array` on a CUDA device.
+Otherwise they are the other backends on the host, joined by `triton` and `array` on a CUDA device,
+and by `array` on MLX where that is installed.
 """
 
 import dataclasses
@@ -17,6 +18,10 @@ from samplers import hooks
 LIBRARIES = {"numpy": ("float32", "float16"), "torch": ("float32", "float16", "bfloat16")}
 HAS_NUMBA, HAS_TRITON = find_spec("numba") is not None, find_spec("triton") is not None
 INTERPRETED = HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
+HAS_MLX = find_spec("mlx") is not None
+
+if HAS_MLX:
+    import mlx.core as mx
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,25 +35,34 @@ class Runner:
         place = self.library if self.device == "cpu" else self.device
         return f"{self.backend}-{place}-{self.dtype}"
 
-    def sized(self, usual, interpreted):
-        """A size or a count. Triton's interpreter takes a tenth of a second for a short row."""
-        return interpreted if INTERPRETED else usual
+    @property
+    def on_host(self):
+        """Whether a step may read values, and so raise where a device gives -1."""
+        return self.device == "cpu" and self.library != "mlx"
+
+    def sized(self, usual, slow):
+        """A size or a count. Triton's interpreter, and MLX on a CPU, get the smaller."""
+        return slow if INTERPRETED or self.library == "mlx" else usual
 
     def using(self, library, dtype):
         """This runner in another dtype, and in another library if it can take that."""
-        needs_torch = self.backend == "triton" or self.device != "cpu"
-        return dataclasses.replace(self, library="torch" if needs_torch else library, dtype=dtype)
+        is_bound = self.backend == "triton" or not self.on_host
+        return dataclasses.replace(self, library=self.library if is_bound else library, dtype=dtype)
 
     def logits(self, values):
         """A new array of this library and dtype."""
         with np.errstate(over="ignore"):
             if self.library == "numpy":
                 return np.array(values, self.dtype)
+            if self.library == "mlx":
+                return mx.array(np.array(values, np.float32)).astype(getattr(mx, self.dtype))
             tensor = torch.tensor(np.array(values, np.float32))
             return tensor.to(getattr(torch, self.dtype)).to(self.device)
 
     def integers(self, values, dtype="int64"):
         array = np.array(values, dtype)
+        if self.library == "mlx":
+            return mx.array(array)
         return array if self.library == "numpy" else torch.from_numpy(array).to(self.device)
 
     def batch(self, *chains, tokenizer=None, **options):
@@ -85,12 +99,16 @@ class Runner:
 def read(array):
     if isinstance(array, torch.Tensor):
         return array.detach().cpu().double().numpy().copy()
+    if HAS_MLX and isinstance(array, mx.array):
+        array = np.array(array.astype(mx.float32) if array.dtype == mx.bfloat16 else array)
     return array.astype(np.float64)
 
 
 def bits(array):
     if isinstance(array, torch.Tensor):
         array = array.detach().cpu().contiguous().view(torch.uint8).numpy()
+    elif HAS_MLX and isinstance(array, mx.array):
+        array = np.array(array.view(mx.uint8))
     return array.tobytes()
 
 
@@ -105,6 +123,8 @@ def _places():
         return [("triton", "torch", "cpu")]
     on_host = [b for b in hooks.backends() if b != "triton" and (b != "cpu" or HAS_NUMBA)]
     places = [(backend, library, "cpu") for backend in on_host for library in LIBRARIES]
+    if HAS_MLX:
+        places.append(("array", "mlx", "cpu"))
     if torch.cuda.is_available():
         places.append(("array", "torch", "cuda"))
         if HAS_TRITON:
@@ -115,6 +135,6 @@ def _places():
 EVERY_DTYPE = [
     Runner(backend, library, dtype, device)
     for backend, library, device in _places()
-    for dtype in LIBRARIES[library]
+    for dtype in LIBRARIES.get(library, LIBRARIES["torch"])
 ]
 FLOAT32 = [runner for runner in EVERY_DTYPE if runner.dtype == "float32"]

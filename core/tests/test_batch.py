@@ -147,7 +147,11 @@ def test_process_works_in_place_and_apply_on_a_copy(typed_runner):
     result = samplers.apply(logits, "top_k(1)", backend=typed_runner.backend)
     assert (type(result), result.dtype) == (type(logits), logits.dtype)
     assert (result.tolist(), logits.tolist()) == ([[-np.inf, 2]], [[1, 2]])
-    assert typed_runner.batch("top_k(1)").process(logits) is logits
+    result = typed_runner.batch("top_k(1)").process(logits)
+    if typed_runner.library == "mlx":
+        assert (result.tolist(), logits.tolist()) == ([[-np.inf, 2]], [[1, 2]])
+        return
+    assert result is logits
     assert logits.tolist() == [[-np.inf, 2]]
 
 
@@ -156,6 +160,8 @@ def locked_inputs(runner):
         frozen = runner.logits([[1, 2], [1, 2]])
         frozen.flags.writeable = False
         return [frozen, np.broadcast_to(runner.logits([1, 2]), (2, 2))]
+    if runner.library == "mlx":  # no array is ever written
+        return [runner.logits([[1, 2], [1, 2]])]
     with torch.inference_mode():
         inferred = runner.logits([[1, 2], [1, 2]])
     tracked = runner.logits([[1, 2], [1, 2]]).requires_grad_()
@@ -225,7 +231,7 @@ REFUSED = [
     (lambda b: b.process(ROW, [0, 0]), "1 rows for 2 requests"),
     (lambda b: b.process(ROW[0]), r"shape \[batch, vocab\]"),
     (lambda b: b.process(ROW[:, :0]), "at least one token"),
-    (lambda b: b.process([[0.0]]), "NumPy array or a torch tensor"),
+    (lambda b: b.process([[0.0]]), "NumPy array, a torch tensor or an MLX array"),
     (lambda b: b.process(ROW.astype(int)), "got int64"),
     (lambda b: b.process(ROW, drafts=[[1], [2]]), "drafts must have one entry"),
     (lambda b: b.process(ROW, drafts=[1]), "drafts must be"),
@@ -298,6 +304,8 @@ def test_a_batch_tells_what_it_holds_and_refuses_to_be_copied():
 
 
 def test_autograd_learns_of_a_write_in_place(runner):
+    if runner.library == "mlx":
+        pytest.skip("it writes nothing in place")
     logits = runner.using("torch", "float32").logits([[1, 2, 3]])
     weights = torch.ones_like(logits, requires_grad=True)
     loss = (weights * logits).sum()

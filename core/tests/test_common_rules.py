@@ -4,7 +4,6 @@ from math import inf, nan
 
 import numpy as np
 import pytest
-import torch
 
 import random_inputs
 import samplers
@@ -12,6 +11,7 @@ from agreement import FORMATS, assert_agrees
 from random_inputs import MAKERS, WITHOUT_MEMORY, Dice
 from runners import bits, read
 from samplers import NoLiveTokenError, SamplerError, parse
+from samplers.arrays import dtype_name
 
 OFF = (
     "repetition_penalty(1) | frequency_penalty(0) | presence_penalty(0) | dry(0)"
@@ -117,7 +117,7 @@ def test_a_dead_row_does_not_disturb_the_others(runner):
 def test_drawing_from_a_dead_row_is_a_typed_error(runner, method, chain):
     call = getattr(runner.batch(chain, chain, output=[0]), method)
     logits = runner.logits([[0, 1], [nan, -inf]])
-    if runner.device == "cpu":
+    if runner.on_host:
         with pytest.raises(NoLiveTokenError, match="Row 1"):
             call(logits)
     else:  # to raise, the host would have to wait
@@ -321,7 +321,7 @@ def test_an_empty_batch(typed_runner):
         assert batch.process(logits, keys).shape == (0, 5)
         for tokens in batch.draw(logits, keys), batch.sample(logits, keys):
             assert tokens.shape == (0,)
-            assert tokens.dtype in (np.int64, torch.int64)
+            assert dtype_name(tokens) == "int64"
 
 
 @pytest.mark.parametrize("t", [1e12, 1e25, 1e36, 1e38, 1e300])

@@ -142,7 +142,8 @@ def test_a_place_outside_the_arrays_reads_nothing_beyond_them(runner, field, val
     around = runner.integers(np.full((2003, 7), 3))
     around[1001, 2:5] = runner.integers([0, 1, 2])
     flat = around.reshape(-1)[1001 * 7 + 2 : 1001 * 7 + 5]
-    fields = {"prompt_ends": 1, "draft_ends": 2, field: torch.tensor([value]).to(runner.device)}
+    column = runner.integers([value]) if runner.library != "numpy" else torch.tensor([value])
+    fields = {"prompt_ends": 1, "draft_ends": 2, field: column}
     history = History(around[1001:1002, 2:5], drafts=flat, **fields)
     batch = runner.batch(COUNT + " | dry(1, breakers=[])")
     result = read(batch.process(runner.logits([[0, 0, 0, 0]]), history=history))

@@ -173,7 +173,7 @@ def test_forced_goes_by_the_batchs_own_tokens():
 def place(request, runner, monkeypatch):
     """On "device", torch's CPU tensors take the path of a GPU's. The cpu backend never does."""
     if request.param == "device":
-        if runner.backend == "cpu" or runner.library != "torch":
+        if runner.backend == "cpu" or runner.library == "numpy":
             pytest.skip("it takes only arrays on the host")
         monkeypatch.setattr(ops_for(runner.logits([[0]])), "on_host", False)
         monkeypatch.setattr(table, "BYTES", 0)  # so that masks are evicted all the time

@@ -173,7 +173,10 @@ def run(runner):
 
 @pytest.mark.skipif(INTERPRETED, reason="it checks the tests, at their usual size")
 @pytest.mark.parametrize("key", range(len(CHAINS)))
-def test_these_runs_notice_a_lost_number(run, key):
+def test_these_runs_notice_a_lost_number(runner, key):
+    run = started(runner, copies=3)
+    run.advance(3)
+
     def forget():
         for _ in range(12):
             run.advance(keys=range(key, 12, len(CHAINS)))

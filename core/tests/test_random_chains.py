@@ -134,8 +134,9 @@ def test_a_strided_view_is_processed_in_place(typed_runner, tokenizer, view, tra
     whole = whole.T if transposed else whole
     whole[place] = typed_runner.logits(rows)
     given, logits = read(whole[place]), whole[place]
-    assert typed_runner.batch_of(requests).process(logits) is logits
-    for request, row, result in zip(requests, given, read(logits), strict=True):
+    results = typed_runner.batch_of(requests).process(logits)
+    assert (results is logits) == (typed_runner.library != "mlx")
+    for request, row, result in zip(requests, given, read(results), strict=True):
         assert_agrees(request, row, result, typed_runner.dtype)
     whole[place] = 99
     assert (read(whole) == 99).all()

@@ -296,3 +296,19 @@ def test_typical_keeps_no_neighbour_of_its_upper_edge(runner, base):
     """Five neighbouring floats are all but equally likely, so the middle one is the typical one."""
     row = base + np.arange(5) * np.spacing(np.float32(base))
     assert runner.kept("typical(0.1)", row) == [2]
+
+
+@pytest.mark.parametrize(
+    ("chain", "kept"),
+    [
+        ("top_k(2) | top_p(0.3)", [1]),  # 0.3 of 0.9, since the ties at 0.2 all stay
+        ("top_k(2) | top_p(0.34)", [0, 1, 2, 4]),
+        ("top_k(1) | top_p(0.1, 3)", [1]),
+        ("top_k(2) | logit_bias({0: -1, 4: -2}) | top_p(0.9)", [0, 1, 2]),  # the tie is split
+    ],
+)
+def test_top_p_after_top_k_weighs_every_tie(runner, chain, kept):
+    assert (
+        np.flatnonzero(np.isfinite(runner.row(chain, np.log([0.2, 0.3, 0.2, 0.1, 0.2])))).tolist()
+        == kept
+    )

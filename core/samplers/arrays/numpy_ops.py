@@ -1,8 +1,10 @@
-"""The table of array operations, on NumPy. Other libraries' tables override every entry."""
+"""The table of array operations, on NumPy. Other libraries' tables override what differs."""
 
 from __future__ import annotations
 
 import ctypes
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,6 +17,11 @@ class Ops:
     """Reductions, sorts and gathers work along the last axis, and reductions keep it."""
 
     on_host = True
+
+    @property
+    def longest_sort(self) -> int:
+        """A longer row is quicker to halve with `partition`, again and again, than to sort."""
+        return sys.maxsize
 
     exp: Any = staticmethod(np.exp)
     expm1: Any = staticmethod(np.expm1)
@@ -33,6 +40,18 @@ class Ops:
     def quiet(self) -> AbstractContextManager[Any]:
         """Infinities are ordinary values here, and no gradient is wanted."""
         return np.errstate(all="ignore")
+
+    def fused(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """`function`, in one pass if possible. It takes this table, then works elementwise.
+
+        It is traced again for each shape, so none may grow with the history. Its float constants
+        must be exact in seven digits.
+        """
+        return function
+
+    def along_with(self, result: Array, kept: Sequence[Array]) -> Array:
+        """`result`. A lazy library will compute the arrays kept for later steps when it does it."""
+        return result
 
     def upload(self, values: Array) -> Array:
         """An array from the host or from this device, on this device, without waiting."""
@@ -81,6 +100,10 @@ class Ops:
         if count < x.shape[-1]:
             x = np.partition(x, -count, axis=-1)[:, -count:]
         return np.sort(x, axis=-1)[:, ::-1]
+
+    def partition(self, x: Array, place: int) -> Array:
+        """Each row with no greater value before `place` than at it, and no smaller after."""
+        return np.partition(x, place, axis=-1)
 
     def argsort(self, x: Array) -> Array:
         return np.argsort(x, axis=-1)

@@ -80,6 +80,9 @@ class TorchOps(Ops):
     def largest(self, x: Array, count: int) -> Array:
         return (x.topk(count) if count < x.shape[-1] else x.sort(descending=True)).values
 
+    def partition(self, x: Array, place: int) -> Array:
+        return x.sort().values
+
     def argsort(self, x: Array) -> Array:
         return x.argsort(-1)
 

@@ -19,9 +19,12 @@ _UNBOUNDED = 2**31 - 1
 class Arguments:
     """Each is uploaded on first use and then kept."""
 
-    def __init__(self, xp: Ops, steps: Sequence[Any], occurrence: int) -> None:
+    def __init__(
+        self, xp: Ops, steps: Sequence[Any], occurrence: int, leaders: int | None = None
+    ) -> None:
         self.xp, self.steps = xp, steps
         self.occurrence = occurrence  # how many of this kind came earlier in the chain
+        self.leaders = leaders  # if known, a rank past which every live token ties with the last
         self._kept: dict[Any, Any] = {}
 
     def floats(self, field: str) -> Array:
@@ -35,6 +38,10 @@ class Arguments:
     def largest(self, field: str) -> Any:
         """The largest magnitude in a column, known on the host."""
         return self._keep((field, max), lambda: max(map(abs, self._values(field))))
+
+    def are_all(self, field: str, value: Any) -> bool:
+        """Known on the host."""
+        return self._keep((field, all, value), lambda: set(self._values(field)) == {value})
 
     def table(self, build: Callable[[Arguments], T]) -> T:
         return self._keep(build, lambda: build(self))

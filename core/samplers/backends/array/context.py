@@ -65,13 +65,12 @@ class Context:
             tokens = xp.where(back < self._draft_count, drafts[places], tokens)
         return Recent(tokens, known)
 
-    def uniform(self, counters: Array | int) -> Array:
-        """Numbers in (0, 1), as `samplers.randomness` defines them."""
+    @functools.cached_property
+    def stream(self) -> tuple[Array, Array]:
+        """The two columns from which `uniform` makes this position's numbers."""
         xp = self._xp
-        a = _mix(self._keys[:, :1] + xp.astype(self.position, "int32"))
-        b = _mix(self._keys[:, 1:] + a)
-        words = _mix(_mix(a + counters) + b)
-        return xp.clip((xp.astype(_shift(words, 1), "float32") + 0.5) * 2.0**-31, None, BELOW_ONE)
+        a, b = xp.fused(_stream)(xp, self._keys[:, :1], self._keys[:, 1:], self.position)
+        return a, b
 
     @functools.cached_property
     def _ends(self) -> Array:
@@ -82,7 +81,21 @@ class Context:
         return self._xp.clip(self._column("draft_ends") - self._column("draft_starts"), 0, None)
 
     def _column(self, field: str) -> Array:
-        return self._xp.astype(getattr(self._history, field)[self._rows], "int64")[:, None]
+        values = getattr(self._history, field)
+        values = values if len(values) == len(self._numbers) else values[self._rows]
+        return self._xp.astype(values, "int64")[:, None]
+
+
+def uniform(xp: Ops, counters: Array | int, a: Array, b: Array) -> Array:
+    """Numbers in (0, 1), as `samplers.randomness` defines them."""
+    # Capped as an integer, since MLX's compiler rounds a float constant to seven digits.
+    halves = xp.clip(_shift(_mix(_mix(a + counters) + b), 1), None, int(BELOW_ONE * 2**31))
+    return (xp.astype(halves, "float32") + 0.5) * 2.0**-31
+
+
+def _stream(xp: Ops, first: Array, second: Array, position: Array) -> tuple[Array, Array]:
+    a = _mix(first + xp.astype(position, "int32"))
+    return a, _mix(second + a)
 
 
 def _mix(words: Array) -> Array:

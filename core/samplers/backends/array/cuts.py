@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from samplers.arrays import Array, Ops
+from samplers.backends.array import nucleus
 from samplers.backends.array.arguments import FLOAT32_TINY, Arguments
-from samplers.backends.array.context import Context
+from samplers.backends.array.context import Context, uniform
 from samplers.backends.array.lists import Listed, end_to_end
 from samplers.backends.array.statistics import Statistics
 from samplers.primitives import FLAT_CURVE
@@ -15,25 +16,34 @@ from samplers.primitives import FLAT_CURVE
 def floor(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     row = Statistics(xp, x)
     # In terms of the gap to the best logit, where min-p needs no statistic at all.
-    lowest = args.floats("offset") + (1 - args.floats("best")) * row.log_total
+    lowest = args.floats("offset")
+    if not args.are_all("best", 1):
+        lowest = lowest + (1 - args.floats("best")) * row.log_total
     if args.largest("entropy"):
         lowest = lowest + args.floats("entropy") * row.entropy
     if args.largest("collision"):
         lowest = lowest + args.floats("collision") * row.log_collision
     if args.largest("deviation"):
         lowest = lowest + args.floats("deviation") * row.deviation
-    lowest = xp.minimum(lowest, args.floats("cap") + row.log_total)
+    if not args.are_all("cap", math.inf):
+        lowest = xp.minimum(lowest, args.floats("cap") + row.log_total)
+    if args.largest("min_keep") <= 1:
+        return xp.fused(_within_gap)(xp, x, row.best, lowest)
     return _keep(xp, x, (row.gaps >= lowest) | (x >= _kth_best(xp, x, args, "min_keep")))
 
 
 def keep_best(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    return _keep(xp, x, x >= _kth_best(xp, x, args, "count"))
+    return _keep_from(xp, x, _kth_best(xp, x, args, "count"))
 
 
 def keep_mass(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    ranked = xp.largest(x, x.shape[1])
-    count = _count_to_reach(xp, xp.exp(ranked - ranked[:, :1]), args.floats("mass"))
-    return _keep(xp, x, x >= _at_rank(xp, ranked, xp.maximum(count, args.ints("min_keep"))))
+    if args.leaders is not None and args.leaders <= xp.longest_sort:
+        lowest = nucleus.edge_among_leaders(xp, x, args.floats("mass"), args.leaders)
+    else:
+        lowest = nucleus.edge(xp, x, args.floats("mass"))
+    if args.largest("min_keep") > 1:
+        lowest = xp.minimum(lowest, _kth_best(xp, x, args, "min_keep"))
+    return _keep_from(xp, x, lowest)
 
 
 def keep_typical(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -63,7 +73,7 @@ def keep_curvature(xp: Ops, x: Array, args: Arguments, context: Context | None) 
 def keep_entropy(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     ranked = xp.largest(x, max(args.largest("count"), 1))
     if ranked.shape[1] < 2:
-        return _keep(xp, x, x >= ranked)
+        return _keep_from(xp, x, ranked)
     gaps = (ranked - ranked[:, :1])[:, 1:]
     is_among = (gaps > -math.inf) & (xp.arange(gaps.shape[1]) + 2 <= args.ints("count"))
     # Terms are in units of the second token's weight, or they would underflow on a peaked row.
@@ -72,7 +82,7 @@ def keep_entropy(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     first = xp.sum(weights) * (xp.log1p(rest) / rest)
     sums = first + xp.cumsum(xp.where(weights > 0, weights * (xp.log1p(rest) - gaps), 0.0))
     count = 1 + xp.sum(is_among & (sums <= args.floats("share") * sums[:, -1:]))
-    return _keep(xp, x, x >= _at_rank(xp, ranked, count))
+    return _keep_from(xp, x, _at_rank(xp, ranked, count))
 
 
 def ceiling(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -80,12 +90,24 @@ def ceiling(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     leading = row.live & (row.gaps - row.log_total >= args.table(_log_thresholds))
     pivot = -xp.max(xp.where(leading, -x, -math.inf))
     kept = (x <= pivot) | args.table(_protected).mask(xp, x)
-    acts = context.uniform(-1 - args.occurrence) < args.floats("probability")
+    acts = uniform(xp, -1 - args.occurrence, *context.stream) < args.floats("probability")
     return _keep(xp, x, kept | ~acts | (xp.sum(kept & row.live) < args.ints("min_keep")))
 
 
 def _keep(xp: Ops, x: Array, kept: Array) -> Array:
     return xp.where(kept, x, -math.inf)
+
+
+def _keep_from(xp: Ops, x: Array, lowest: Array) -> Array:
+    return xp.fused(_at_least)(xp, x, lowest)
+
+
+def _at_least(xp: Ops, x: Array, lowest: Array) -> Array:
+    return _keep(xp, x, x >= lowest)
+
+
+def _within_gap(xp: Ops, x: Array, best: Array, lowest: Array) -> Array:
+    return _keep(xp, x, (x - best >= lowest) | (x >= best))
 
 
 def _at_rank(xp: Ops, ranked: Array, rank: Array) -> Array:
@@ -95,7 +117,10 @@ def _at_rank(xp: Ops, ranked: Array, rank: Array) -> Array:
 
 def _kth_best(xp: Ops, x: Array, args: Arguments, field: str) -> Array:
     most = args.largest(field)
-    return xp.max(x) if most <= 1 else _at_rank(xp, xp.largest(x, most), args.ints(field))
+    if most <= 1:
+        return xp.max(x)
+    ranked = xp.largest(x, most)
+    return ranked[:, -1:] if args.are_all(field, most) else _at_rank(xp, ranked, args.ints(field))
 
 
 def _count_to_reach(xp: Ops, weights: Array, share: Array) -> Array:

@@ -6,7 +6,7 @@ import math
 
 from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import FLOAT32_MAX, Arguments
-from samplers.backends.array.context import Context
+from samplers.backends.array.context import Context, uniform
 from samplers.backends.array.statistics import Statistics
 from samplers.primitives import NEAR_SHARPNESS, NEAR_WIDTH
 
@@ -15,9 +15,9 @@ _LN2 = math.log(2)
 
 def draw(xp: Ops, x: Array, context: Context) -> Array:
     """A column of token ids."""
-    uniform = context.uniform(xp.astype(xp.arange(x.shape[1]), "int32"))
-    raced = (x - xp.max(x)) - xp.log(-xp.log1p(-uniform))
-    return xp.argmax(xp.where(context.greedy, x, raced))
+    tokens = xp.astype(xp.arange(x.shape[1]), "int32")[None]
+    numbers = xp.fused(uniform)(xp, tokens, *context.stream)
+    return xp.argmax(xp.fused(_race)(xp, x, xp.max(x), context.greedy, numbers))
 
 
 def draw_under_surprise(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -40,6 +40,12 @@ def draw_near_probability(xp: Ops, x: Array, args: Arguments, context: Context) 
     token = draw(xp, xp.where(row.live, scores, -math.inf), context)
     context.number = context.number + args.floats("rate") * (xp.take(p, token) - context.number)
     return _only(xp, x, token)
+
+
+def _race(xp: Ops, x: Array, best: Array, greedy: Array, numbers: Array) -> Array:
+    # A dropped token loses whatever its number, and `log1p` is quickest on a tiny one.
+    numbers = xp.where(x > -math.inf, numbers, 1e-12)
+    return xp.where(greedy, x, (x - best) - xp.log(-xp.log1p(-numbers)))
 
 
 def _only(xp: Ops, x: Array, token: Array) -> Array:

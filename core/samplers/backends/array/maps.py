@@ -12,7 +12,7 @@ from samplers.primitives import GREEDY_BELOW
 
 
 def scale(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    return _divide(xp, x, xp.max(x), xp.clip(args.floats("temperature"), FLOAT32_TINY, None))
+    return xp.fused(_divide)(xp, x, xp.max(x), args.table(_temperatures))
 
 
 def scale_by_entropy(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -29,6 +29,10 @@ def bend(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     gap = xp.clip(best - x, 0, FLOAT32_MAX)
     slope = xp.clip(args.floats("square") + args.floats("cube") * gap, 0, FLOAT32_MAX)
     return xp.where(x > -math.inf, best - slope * gap * gap, x)
+
+
+def _temperatures(args: Arguments) -> Array:
+    return args.upload_floats([[max(step.temperature, FLOAT32_TINY)] for step in args.steps])
 
 
 def _divide(xp: Ops, x: Array, best: Array, temperature: Array) -> Array:

@@ -20,6 +20,7 @@ from samplers.history import PER_ROW, History
 
 _Function = Callable[[Ops, Array, Arguments, Context], Array]
 
+_FIELDS = ("tokens", "drafts", *PER_ROW)
 _FUNCTIONS: dict[type, _Function] = {
     primitives.PenalizeSeen: edits.penalize_seen,
     primitives.PenalizeRepeats: edits.penalize_repeats,
@@ -54,60 +55,86 @@ class ArrayPlan:
         for number, row in enumerate(rows):
             members.setdefault(tuple(map(type, row.program.steps)), []).append(number)
         members.pop((), None)
-        keys = xp.upload(np.array([row.key for row in rows], np.int32))
-        greedy = xp.upload(np.array([row.program.greedy for row in rows], bool))[:, None]
-        self._all = Members(range(len(rows)), xp.arange(len(rows)), keys, greedy)
+        self._all = self._members(rows, range(len(rows)))
         self._constrained: Array = (
             xp.upload(np.array(found)) if (found := constrained(rows)) else None
         )
         self.numbers = xp.zeros(len(rows), "float32")
         self._groups = [self._group(rows, kinds, numbers) for kinds, numbers in members.items()]
+        self._is_one_group = list(map(len, members.values())) == [len(rows)]
 
     def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
         xp, history = self._xp, self._on_device(history)
         with xp.quiet():
-            if masks:
-                rows, end_tokens = self._constrained[:, 0], self._constrained[:, 1:]
-                table, entries = map(xp.upload, masks)
-                masked = apply_masks(xp, logits[rows], table[entries], end_tokens)
-                logits = xp.put(logits, rows, masked)
-            for members, steps, has_number in self._groups:
-                number = self.numbers[members.rows][:, None] if has_number else None
-                given, context = logits[members.rows], Context(xp, history, members, number)
-                x, has_live = _admit(xp, given)
-                for function, args in steps:
-                    x = function(xp, x, args, context)
+            logits = self._masked(logits, masks)
+            for group in self._groups:
+                given = logits if self._is_one_group else logits[group.members.rows]
+                x, has_live = self._run(group, given, history)
                 result = xp.where(has_live, _narrow(xp, x, dtype_name(logits)), given)
-                logits = xp.put(logits, members.rows, result)
-                if has_number:
-                    number = xp.where(has_live, xp.astype(context.number, "float32"), number)
-                    self.numbers = xp.put(self.numbers, members.rows, number[:, 0])
-        return logits
+                logits = xp.put(logits, group.members.rows, result)
+        return self._finish(logits, history)
 
     def draw(self, logits: Array, history: History) -> Array:
-        xp = self._xp
-        context = Context(xp, self._on_device(history), self._all)
-        with xp.quiet():
-            x, has_live = _admit(xp, logits)
-            return xp.where(has_live, draws.draw(xp, x, context), -1)[:, 0]
+        with self._xp.quiet():
+            return self._draw(*_admit(self._xp, logits), self._on_device(history))
 
     def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
-        return self.draw(self.process(logits, history, masks), history)
+        if not self._is_one_group or dtype_name(logits) != "float32":
+            return self.draw(self.process(logits, history, masks), history)
+        # Nothing needs to be put together or rounded, so the draw can follow at once.
+        history = self._on_device(history)
+        with self._xp.quiet():
+            processed = self._run(self._groups[0], self._masked(logits, masks), history)
+            return self._draw(*processed, history)
+
+    def _masked(self, logits: Array, masks: Masks | None) -> Array:
+        if not masks:
+            return logits
+        xp, rows, end_tokens = self._xp, self._constrained[:, 0], self._constrained[:, 1:]
+        table, entries = map(xp.upload, masks)
+        return xp.put(logits, rows, apply_masks(xp, logits[rows], table[entries], end_tokens))
+
+    def _run(self, group: _Group, logits: Array, history: History) -> tuple[Array, Array]:
+        """The group's rows after its steps, in the form that `_admit` gives."""
+        xp, (members, steps, has_number) = self._xp, group
+        number = self.numbers[members.rows][:, None] if has_number else None
+        context = Context(xp, history, members, number)
+        x, has_live = _admit(xp, logits)
+        for function, args in steps:
+            x = function(xp, x, args, context)
+        if has_number:
+            number = xp.where(has_live, xp.astype(context.number, "float32"), number)
+            self.numbers = xp.put(self.numbers, members.rows, number[:, 0])
+        return x, has_live
+
+    def _draw(self, x: Array, has_live: Array, history: History) -> Array:
+        xp = self._xp
+        tokens = draws.draw(xp, x, Context(xp, history, self._all))
+        return self._finish(xp.where(has_live, tokens, -1)[:, 0], history)
+
+    def _finish(self, result: Array, history: History) -> Array:
+        return self._xp.along_with(result, [self.numbers, *(getattr(history, f) for f in _FIELDS)])
 
     def _group(self, rows: Sequence[Row], kinds: tuple[type, ...], numbers: list[int]) -> _Group:
         columns = zip(*(rows[number].program.steps for number in numbers), strict=True)
-        steps = [
-            (_FUNCTIONS[kind], Arguments(self._xp, column, kinds[:place].count(kind)))
-            for place, (kind, column) in enumerate(zip(kinds, columns, strict=True))
-        ]
-        chosen = self._xp.upload(np.array(numbers))
-        members = Members(numbers, chosen, self._all.keys[chosen], self._all.greedy[chosen])
-        return _Group(members, steps, issubclass(kinds[-1], primitives.Draw))
+        steps, leaders = [], None
+        for place, (kind, column) in enumerate(zip(kinds, columns, strict=True)):
+            args = Arguments(self._xp, column, kinds[:place].count(kind), leaders)
+            steps.append((_FUNCTIONS[kind], args))
+            if kind is primitives.KeepBest:
+                leaders = max(args.largest("count"), 1)
+            elif issubclass(kind, primitives.Edit):  # only an edit can split a tie
+                leaders = None
+        return _Group(self._members(rows, numbers), steps, issubclass(kinds[-1], primitives.Draw))
+
+    def _members(self, rows: Sequence[Row], numbers: Sequence[int]) -> Members:
+        keys = np.array([rows[number].key for number in numbers], np.int32)
+        greedy = np.array([rows[number].program.greedy for number in numbers], bool)[:, None]
+        return Members(numbers, *map(self._xp.upload, (np.array(numbers, np.int64), keys, greedy)))
 
     def _on_device(self, history: History) -> History:
-        fields = ("tokens", "drafts", *PER_ROW)
         return dataclasses.replace(
-            history, **{f: self._xp.upload(getattr(history, f)) for f in fields}
+            history, **{f: self._xp.upload(getattr(history, f)) for f in _FIELDS}
         )
 
 
@@ -117,10 +144,18 @@ def _admit(xp: Ops, logits: Array) -> tuple[Array, Array]:
     A row with no live token becomes zeros, and is marked in the column returned beside them.
     """
     x = logits if dtype_name(logits) == "float64" else xp.astype(logits, "float32")
-    x = xp.where(x > -math.inf, x, -math.inf)
+    x = xp.fused(_without_nan)(xp, x)
     best = xp.max(x)
-    x = xp.where(x == math.inf, 0.0, xp.where(best == math.inf, -math.inf, x))
-    return xp.where(best == -math.inf, 0.0, x), best > -math.inf
+    return xp.fused(_with_finite_best)(xp, x, best), best > -math.inf
+
+
+def _without_nan(xp: Ops, x: Array) -> Array:
+    return xp.where(x > -math.inf, x, -math.inf)
+
+
+def _with_finite_best(xp: Ops, x: Array, best: Array) -> Array:
+    is_finite = abs(best) < math.inf
+    return xp.where(x == best, xp.where(is_finite, x, 0.0), xp.where(is_finite, x, -math.inf))
 
 
 def _narrow(xp: Ops, x: Array, dtype: str) -> Array:

@@ -1,0 +1,48 @@
+"""Finds the logit at which the best tokens reach a share of a row's mass, sorting little."""
+
+from __future__ import annotations
+
+import math
+
+from samplers.arrays import Array, Ops
+
+
+def edge_among_leaders(xp: Ops, x: Array, share: Array, leaders: int) -> Array:
+    """For rows in which every live token past the first `leaders` ties with the last of those."""
+    ranked = xp.largest(x, leaders)
+    weights = xp.exp(ranked - ranked[:, :1])
+    sums = xp.cumsum(weights)
+    ties = xp.clip(xp.sum(x > -math.inf) - ranked.shape[1], 0, None)
+    return _first_to_reach(xp, ranked, sums, share * (sums[:, -1:] + ties * weights[:, -1:]))
+
+
+def edge(xp: Ops, x: Array, share: Array) -> Array:
+    if x.shape[1] <= xp.longest_sort:
+        ranked = xp.largest(x, x.shape[1])
+        sums = xp.cumsum(xp.exp(ranked - ranked[:, :1]))
+        return _first_to_reach(xp, ranked, sums, share * sums[:, -1:])
+    # Keep whichever half holds the edge. The shapes do not depend on the values.
+    best, lacking = xp.max(x), None
+    while (size := x.shape[1]) > xp.longest_sort:
+        half = (size + 1) // 2
+        x = xp.partition(x, size - half)
+        upper = _mass(xp, x[:, half:], best)
+        if lacking is None:
+            lacking = share * (upper + _mass(xp, x[:, :half], best))
+        is_enough = upper >= lacking
+        x = xp.where(is_enough, x[:, -half:], x[:, :half])
+        lacking = xp.where(is_enough, lacking, lacking - upper)
+    ranked = xp.largest(x, size)
+    return _first_to_reach(xp, ranked, xp.cumsum(xp.exp(ranked - best)), lacking)
+
+
+def _mass(xp: Ops, x: Array, best: Array) -> Array:
+    return xp.sum(xp.fused(_weights)(xp, x, best))
+
+
+def _weights(xp: Ops, x: Array, best: Array) -> Array:
+    return xp.exp(x - best)
+
+
+def _first_to_reach(xp: Ops, ranked: Array, sums: Array, mass: Array) -> Array:
+    return xp.take(ranked, xp.sum(sums[:, :-1] < mass))
