@@ -17,6 +17,11 @@ find_python() {
     return 1
 }
 
+# is_new_enough_for_mlx PYTHON
+is_new_enough_for_mlx() {
+    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+}
+
 # set_up FOLDER EXTRAS [PIN...]
 # Makes a virtual environment in the checkout, with the package installed editable. A stamp for
 # each extra records what it was installed from, so that nothing is done a second time.
@@ -42,9 +47,12 @@ set_up() (
     if $stale; then
         echo "Installing samplers[$extras] into $venv" >&2
         touch "$venv/.installing"
-        # torch goes first, or the extra's range would bring in the newest release.
-        "$venv/bin/python" -m pip install --quiet torch==2.13.0 >&2
-        "$venv/bin/python" -m pip install --quiet --editable "${root}[$extras]" torch==2.13.0 "$@" >&2
+        if [[ ,$extras, == *,transformers,* ]]; then
+            # torch goes first, or the extra's range would bring in the newest release.
+            "$venv/bin/python" -m pip install --quiet torch==2.13.0 >&2
+            set -- torch==2.13.0 "$@"
+        fi
+        "$venv/bin/python" -m pip install --quiet --editable "${root}[$extras]" "$@" >&2
         for extra in ${extras//,/ }; do
             echo "$stamp" >"$venv/.installed-$extra"
         done

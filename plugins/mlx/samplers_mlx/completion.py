@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 import mlx_lm
 
-from samplers import ChainLike, SamplerError
+from samplers import ChainLike, SamplerError, parse
 from samplers_mlx.kwargs import generate_kwargs
 
 
@@ -34,3 +35,9 @@ def generate(
     kwargs = generate_kwargs(chain, tokenizer, seed=seed, max_tokens=max_tokens)
     for piece in mlx_lm.stream_generate(network, tokenizer, tokens, **kwargs):
         write(piece.text)
+    if piece.finish_reason == "length" and parse(chain).has_grammar:
+        print(
+            f"\nwarning: the output was cut off after {max_tokens} tokens, so it may not satisfy "
+            "the grammar. The limit is --max-tokens.",
+            file=sys.stderr,
+        )
