@@ -48,7 +48,12 @@ def test_mlx_is_the_default_and_uses_the_chat_template(folder, model, tokenizer)
 
 @pytest.mark.parametrize(
     ("installed", "engine"),
-    [({"mlx_lm"}, "mlx"), ({"mlx_lm", "torch"}, "transformers"), (set(), "transformers")],
+    [
+        ({"mlx_lm", "transformers"}, "mlx"),
+        ({"mlx_lm", "transformers", "torch"}, "transformers"),
+        ({"mlx_lm"}, "transformers"),
+        ({"transformers"}, "transformers"),
+    ],
 )
 def test_the_default_engine(monkeypatch, capsys, installed, engine):
     engines = {n: lambda _, write, n=n, **__: write(n) for n in ("mlx", "transformers")}
@@ -74,7 +79,7 @@ def test_a_folder_with_no_model_is_one_line(command, tmp_path):
     assert "Cannot load the model" in err
 
 
-@pytest.mark.parametrize(("name", "expected"), [("list", "min_p"), ("doctor", r"Engines:.*mlx \d")])
+@pytest.mark.parametrize(("name", "expected"), [("list", "min_p"), ("doctor", r"Engines: mlx \d")])
 def test_other_commands_need_no_torch(name, expected):
     done = without("torch", MAIN, name)
     assert done.returncode == 0, done.stderr

@@ -17,6 +17,7 @@ import numpy as np
 from samplers import backends, hooks
 from samplers.arrays import ops_for
 from samplers.batch import Batch, apply
+from samplers.commands.generate import default_engine
 from samplers.errors import SamplerError
 
 _PACKAGES = ("samplers", "numpy", "numba", "torch", "triton")
@@ -36,7 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 def _run(options: argparse.Namespace) -> None:
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
     print("Packages:", ", ".join(map(_with_version, _PACKAGES)))
-    print("Engines:", ", ".join(map(_with_version, hooks.engines())) or "none")
+    engines = sorted(hooks.engines(), key=lambda name: name != default_engine())
+    print("Engines:", ", ".join(map(_with_version, engines)) or "none")
     loaded, faults = hooks.plugins()
     print("Plugins:", ", ".join(loaded), *(f"\n  {fault}" for fault in faults))
     for name, place in _devices().items():

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
         "--model", default=_MODEL, metavar="M", help="a hub name or a folder (default: %(default)s)"
     )
     engines = "default: mlx if mlx-lm is installed and torch is not, else transformers"
-    add("--engine", choices=sorted(hooks.engines()), default=_default_engine(), help=engines)
+    add("--engine", choices=sorted(hooks.engines()), default=default_engine(), help=engines)
     chain_options.add(parser)
     add("--seed", type=int, metavar="N", help="makes the text repeatable")
     add("--max-tokens", type=_count, default=256, metavar="N", help="default: %(default)s")
@@ -41,8 +41,10 @@ def _run(options: argparse.Namespace) -> None:
     print()
 
 
-def _default_engine() -> str:
-    return "mlx" if find_spec("mlx_lm") and not find_spec("torch") else "transformers"
+def default_engine() -> str:
+    # mlx-lm reads its tokenizers with transformers, so only torch tells the two engines apart.
+    has_mlx = find_spec("mlx_lm") and find_spec("transformers")
+    return "mlx" if has_mlx and not find_spec("torch") else "transformers"
 
 
 def _count(text: str) -> int:

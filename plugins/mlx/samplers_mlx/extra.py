@@ -7,6 +7,6 @@ from samplers import extras
 
 def load(module: str) -> ModuleType:
     try:
-        return extras.load(f"samplers_mlx.{module}", "mlx", ["mlx", "mlx_lm"])
+        return extras.load(f"samplers_mlx.{module}", "mlx", ["mlx", "mlx_lm", "transformers"])
     except extras.MissingExtraError as error:
         raise extras.MissingExtraError(f"{error} It needs Python 3.11 or later.") from None
