@@ -48,7 +48,7 @@ class MlxOps(Ops):
 
     def along_with(self, result: Array, kept: Sequence[Array]) -> Array:
         # Otherwise their graphs could grow with every step, and no other thread could use them.
-        return mx.depends([result], list(kept))[0]
+        return mx.depends([result], [x for x in kept if isinstance(x, mx.array)])[0]
 
     def upload(self, values: Array) -> Array:
         return values if isinstance(values, mx.array) else mx.array(np.asarray(values))

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from samplers.arrays import Array, Ops
 from samplers.history import History
 from samplers.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
@@ -34,6 +36,19 @@ class Context:
         self._xp, self._history = xp, history
         self._numbers, self._rows, self._keys, self.greedy = members
         self.number = number  # what a `Draw` reads and updates
+        self._ranked: tuple[Array, Array] = None, None
+
+    def largest(self, x: Array, count: int) -> Array:
+        """As `Ops.largest`, at no cost if the last step left word of them."""
+        logits, ranked = self._ranked
+        if logits is x and count <= ranked.shape[1]:
+            return ranked if count == ranked.shape[1] else ranked[:, :count]
+        return self._xp.max(x) if count == 1 else self._xp.largest(x, count)
+
+    def with_largest(self, x: Array, ranked: Array) -> Array:
+        """`x`, noting for the next step that these are its largest values."""
+        self._ranked = x, ranked
+        return x
 
     @functools.cached_property
     def max_length(self) -> int:
@@ -43,6 +58,10 @@ class Context:
     @functools.cached_property
     def position(self) -> Array:
         """The length of the output. It is negative while an engine is still reading the prompt."""
+        h = self._history
+        if isinstance(h.ends, np.ndarray):  # then so are the others, and one upload will do
+            position = h.ends - h.prompt_ends + np.maximum(h.draft_ends - h.draft_starts, 0)
+            return self._xp.upload(position[list(self._numbers), None].astype(np.int64))
         return self._column("ends") - self._column("prompt_ends") + self._draft_count
 
     @functools.cached_property

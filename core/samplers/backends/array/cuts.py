@@ -14,7 +14,7 @@ from samplers.primitives import FLAT_CURVE
 
 
 def floor(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    row = Statistics(xp, x)
+    row = Statistics(xp, x, context.largest(x, 1))
     # In terms of the gap to the best logit, where min-p needs no statistic at all.
     lowest = args.floats("offset")
     if not args.are_all("best", 1):
@@ -28,22 +28,28 @@ def floor(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     if not args.are_all("cap", math.inf):
         lowest = xp.minimum(lowest, args.floats("cap") + row.log_total)
     if args.largest("min_keep") <= 1:
-        return xp.fused(_within_gap)(xp, x, row.best, lowest)
+        return context.with_largest(xp.fused(_within_gap)(xp, x, row.best, lowest), row.best)
     return _keep(xp, x, (row.gaps >= lowest) | (x >= _kth_best(xp, x, args, "min_keep")))
 
 
 def keep_best(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    return _keep_from(xp, x, _kth_best(xp, x, args, "count"))
+    most = max(args.largest("count"), 1)
+    if not args.are_all("count", most):
+        return _keep_from(xp, x, _kth_best(xp, x, args, "count"))
+    ranked = context.largest(x, most)
+    return context.with_largest(_keep_from(xp, x, ranked[:, -1:]), ranked)
 
 
 def keep_mass(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     if args.leaders is not None and args.leaders <= xp.longest_sort:
-        lowest = nucleus.edge_among_leaders(xp, x, args.floats("mass"), args.leaders)
+        ranked = context.largest(x, args.leaders)
+        best, lowest = ranked[:, :1], nucleus.edge_among_leaders(xp, x, args.floats("mass"), ranked)
     else:
-        lowest = nucleus.edge(xp, x, args.floats("mass"))
+        best = context.largest(x, 1)
+        lowest = nucleus.edge(xp, x, args.floats("mass"), best)
     if args.largest("min_keep") > 1:
         lowest = xp.minimum(lowest, _kth_best(xp, x, args, "min_keep"))
-    return _keep_from(xp, x, lowest)
+    return context.with_largest(_keep_from(xp, x, lowest), best)
 
 
 def keep_typical(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -117,10 +123,7 @@ def _at_rank(xp: Ops, ranked: Array, rank: Array) -> Array:
 
 def _kth_best(xp: Ops, x: Array, args: Arguments, field: str) -> Array:
     most = args.largest(field)
-    if most <= 1:
-        return xp.max(x)
-    ranked = xp.largest(x, most)
-    return ranked[:, -1:] if args.are_all(field, most) else _at_rank(xp, ranked, args.ints(field))
+    return xp.max(x) if most <= 1 else _at_rank(xp, xp.largest(x, most), args.ints(field))
 
 
 def _count_to_reach(xp: Ops, weights: Array, share: Array) -> Array:

@@ -17,7 +17,7 @@ def draw(xp: Ops, x: Array, context: Context) -> Array:
     """A column of token ids."""
     tokens = xp.astype(xp.arange(x.shape[1]), "int32")[None]
     numbers = xp.fused(uniform)(xp, tokens, *context.stream)
-    return xp.argmax(xp.fused(_race)(xp, x, xp.max(x), context.greedy, numbers))
+    return xp.argmax(xp.fused(_race)(xp, x, context.largest(x, 1), context.greedy, numbers))
 
 
 def draw_under_surprise(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:

@@ -6,23 +6,24 @@ import math
 
 from samplers.arrays import Array, Ops
 
+_LOG2_E = math.log2(math.e)
 
-def edge_among_leaders(xp: Ops, x: Array, share: Array, leaders: int) -> Array:
-    """For rows in which every live token past the first `leaders` ties with the last of those."""
-    ranked = xp.largest(x, leaders)
+
+def edge_among_leaders(xp: Ops, x: Array, share: Array, ranked: Array) -> Array:
+    """For rows in which every live token past the `ranked` best ties with the last of those."""
     weights = xp.exp(ranked - ranked[:, :1])
     sums = xp.cumsum(weights)
     ties = xp.clip(xp.sum(x > -math.inf) - ranked.shape[1], 0, None)
     return _first_to_reach(xp, ranked, sums, share * (sums[:, -1:] + ties * weights[:, -1:]))
 
 
-def edge(xp: Ops, x: Array, share: Array) -> Array:
+def edge(xp: Ops, x: Array, share: Array, best: Array) -> Array:
     if x.shape[1] <= xp.longest_sort:
         ranked = xp.largest(x, x.shape[1])
-        sums = xp.cumsum(xp.exp(ranked - ranked[:, :1]))
+        sums = xp.cumsum(xp.exp(ranked - best))
         return _first_to_reach(xp, ranked, sums, share * sums[:, -1:])
     # Keep whichever half holds the edge. The shapes do not depend on the values.
-    best, lacking = xp.max(x), None
+    lacking = None
     while (size := x.shape[1]) > xp.longest_sort:
         half = (size + 1) // 2
         x = xp.partition(x, size - half)
@@ -41,7 +42,7 @@ def _mass(xp: Ops, x: Array, best: Array) -> Array:
 
 
 def _weights(xp: Ops, x: Array, best: Array) -> Array:
-    return xp.exp(x - best)
+    return 2.0 ** ((x - best) * _LOG2_E)  # MLX's CPU takes nearly twice as long over `exp`
 
 
 def _first_to_reach(xp: Ops, ranked: Array, sums: Array, mass: Array) -> Array:

@@ -21,6 +21,7 @@ from samplers.history import PER_ROW, History
 _Function = Callable[[Ops, Array, Arguments, Context], Array]
 
 _FIELDS = ("tokens", "drafts", *PER_ROW)
+_READERS = primitives.HistoryEdit, primitives.Ban
 _FUNCTIONS: dict[type, _Function] = {
     primitives.PenalizeSeen: edits.penalize_seen,
     primitives.PenalizeRepeats: edits.penalize_repeats,
@@ -61,6 +62,7 @@ class ArrayPlan:
         )
         self.numbers = xp.zeros(len(rows), "float32")
         self._groups = [self._group(rows, kinds, numbers) for kinds, numbers in members.items()]
+        self._reads_tokens = any(issubclass(k, _READERS) for kinds in members for k in kinds)
         self._is_one_group = list(map(len, members.values())) == [len(rows)]
 
     def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
@@ -69,14 +71,18 @@ class ArrayPlan:
             logits = self._masked(logits, masks)
             for group in self._groups:
                 given = logits if self._is_one_group else logits[group.members.rows]
-                x, has_live = self._run(group, given, history)
+                x, has_live, _ = self._run(group, given, history)
                 result = xp.where(has_live, _narrow(xp, x, dtype_name(logits)), given)
                 logits = xp.put(logits, group.members.rows, result)
         return self._finish(logits, history)
 
     def draw(self, logits: Array, history: History) -> Array:
         with self._xp.quiet():
-            return self._draw(*_admit(self._xp, logits), self._on_device(history))
+            history = self._on_device(history)
+            context = Context(self._xp, history, self._all)
+            return self._finish(
+                _draw(self._xp, *_admit(self._xp, logits, context), context), history
+            )
 
     def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
         if not self._is_one_group or dtype_name(logits) != "float32":
@@ -85,7 +91,7 @@ class ArrayPlan:
         history = self._on_device(history)
         with self._xp.quiet():
             processed = self._run(self._groups[0], self._masked(logits, masks), history)
-            return self._draw(*processed, history)
+            return self._finish(_draw(self._xp, *processed), history)
 
     def _masked(self, logits: Array, masks: Masks | None) -> Array:
         if not masks:
@@ -94,23 +100,18 @@ class ArrayPlan:
         table, entries = map(xp.upload, masks)
         return xp.put(logits, rows, apply_masks(xp, logits[rows], table[entries], end_tokens))
 
-    def _run(self, group: _Group, logits: Array, history: History) -> tuple[Array, Array]:
+    def _run(self, group: _Group, logits: Array, history: History) -> tuple[Array, Array, Context]:
         """The group's rows after its steps, in the form that `_admit` gives."""
         xp, (members, steps, has_number) = self._xp, group
         number = self.numbers[members.rows][:, None] if has_number else None
         context = Context(xp, history, members, number)
-        x, has_live = _admit(xp, logits)
+        x, has_live = _admit(xp, logits, context)
         for function, args in steps:
             x = function(xp, x, args, context)
         if has_number:
             number = xp.where(has_live, xp.astype(context.number, "float32"), number)
             self.numbers = xp.put(self.numbers, members.rows, number[:, 0])
-        return x, has_live
-
-    def _draw(self, x: Array, has_live: Array, history: History) -> Array:
-        xp = self._xp
-        tokens = draws.draw(xp, x, Context(xp, history, self._all))
-        return self._finish(xp.where(has_live, tokens, -1)[:, 0], history)
+        return x, has_live, context
 
     def _finish(self, result: Array, history: History) -> Array:
         return self._xp.along_with(result, [self.numbers, *(getattr(history, f) for f in _FIELDS)])
@@ -133,12 +134,20 @@ class ArrayPlan:
         return Members(numbers, *map(self._xp.upload, (np.array(numbers, np.int64), keys, greedy)))
 
     def _on_device(self, history: History) -> History:
+        if not self._reads_tokens and all(
+            isinstance(getattr(history, f), np.ndarray) for f in PER_ROW
+        ):
+            return history  # only positions are wanted, and the host can work them out
         return dataclasses.replace(
             history, **{f: self._xp.upload(getattr(history, f)) for f in _FIELDS}
         )
 
 
-def _admit(xp: Ops, logits: Array) -> tuple[Array, Array]:
+def _draw(xp: Ops, x: Array, has_live: Array, context: Context) -> Array:
+    return xp.where(has_live, draws.draw(xp, x, context), -1)[:, 0]
+
+
+def _admit(xp: Ops, logits: Array, context: Context) -> tuple[Array, Array]:
     """The logits in at least float32, with NaN dropped and `+inf` taking all the mass.
 
     A row with no live token becomes zeros, and is marked in the column returned beside them.
@@ -146,16 +155,18 @@ def _admit(xp: Ops, logits: Array) -> tuple[Array, Array]:
     x = logits if dtype_name(logits) == "float64" else xp.astype(logits, "float32")
     x = xp.fused(_without_nan)(xp, x)
     best = xp.max(x)
-    return xp.fused(_with_finite_best)(xp, x, best), best > -math.inf
+    x, best, has_live = xp.fused(_with_finite_best)(xp, x, best)
+    return context.with_largest(x, best), has_live
 
 
 def _without_nan(xp: Ops, x: Array) -> Array:
     return xp.where(x > -math.inf, x, -math.inf)
 
 
-def _with_finite_best(xp: Ops, x: Array, best: Array) -> Array:
+def _with_finite_best(xp: Ops, x: Array, best: Array) -> tuple[Array, Array, Array]:
     is_finite = abs(best) < math.inf
-    return xp.where(x == best, xp.where(is_finite, x, 0.0), xp.where(is_finite, x, -math.inf))
+    x = xp.where(x == best, xp.where(is_finite, x, 0.0), xp.where(is_finite, x, -math.inf))
+    return x, xp.where(is_finite, best, 0.0), best > -math.inf
 
 
 def _narrow(xp: Ops, x: Array, dtype: str) -> Array:

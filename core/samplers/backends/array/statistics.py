@@ -12,10 +12,10 @@ from samplers.backends.array.arguments import FLOAT32_MAX
 class Statistics:
     """Per-row values are `[rows, 1]` columns."""
 
-    def __init__(self, xp: Ops, x: Array) -> None:
+    def __init__(self, xp: Ops, x: Array, best: Array = None) -> None:
         self._xp = xp
         self.live = x > -math.inf
-        self.best = xp.max(x)
+        self.best = xp.max(x) if best is None else best
         self.gaps = x - self.best
 
     @functools.cached_property
