@@ -14,6 +14,7 @@ from benchmarks.parts import (
     grammars,
     memory,
     mixed,
+    mlx,
     repeats,
     sample,
     startup,
@@ -29,7 +30,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, startup, repeats, add),
-        *(vllm, grammars, trtllm),
+        *(vllm, grammars, trtllm, mlx),
     )
 }
 

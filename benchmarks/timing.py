@@ -29,6 +29,7 @@ class Arena:
         rows = workloads.logits(shape.vocab, shape.rows * shape.inputs)
         self.inputs = rows.reshape(shape.inputs, shape.rows, shape.vocab)
         self.logits = _aligned_like(self.inputs[0])
+        self.source = self.inputs[0]  # what the next run is given, for `prepare` to convert
         self._rounds, self._threads, self._turn = rounds, threads, turn
 
     def race(self, contenders: Mapping[Hashable, Contender]) -> dict[Hashable, float]:
@@ -64,6 +65,7 @@ class Arena:
 
     def _time(self, contender: Contender, source: np.ndarray) -> float:
         run, prepare = contender
+        self.source = source
         prepare()
         np.copyto(self.logits, source)
         start = time.perf_counter()
