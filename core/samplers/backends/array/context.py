@@ -27,6 +27,7 @@ class Members(NamedTuple):
     rows: Array  # the same, on the device
     keys: Array
     greedy: Array
+    host_keys: Array
 
 
 class Context:
@@ -34,7 +35,7 @@ class Context:
 
     def __init__(self, xp: Ops, history: History, members: Members, number: Array = None) -> None:
         self._xp, self._history = xp, history
-        self._numbers, self._rows, self._keys, self.greedy = members
+        self._numbers, self._rows, self._keys, self.greedy, self._host_keys = members
         self.number = number  # what a `Draw` reads and updates
         self._ranked: tuple[Array, Array] = None, None
 
@@ -58,10 +59,8 @@ class Context:
     @functools.cached_property
     def position(self) -> Array:
         """The length of the output. It is negative while an engine is still reading the prompt."""
-        h = self._history
-        if isinstance(h.ends, np.ndarray):  # then so are the others, and one upload will do
-            position = h.ends - h.prompt_ends + np.maximum(h.draft_ends - h.draft_starts, 0)
-            return self._xp.upload(position[list(self._numbers), None].astype(np.int64))
+        if self._host_position is not None:
+            return self._xp.upload(self._host_position)
         return self._column("ends") - self._column("prompt_ends") + self._draft_count
 
     @functools.cached_property
@@ -88,8 +87,19 @@ class Context:
     def stream(self) -> tuple[Array, Array]:
         """The two columns from which `uniform` makes this position's numbers."""
         xp = self._xp
-        a, b = xp.fused(_stream)(xp, self._keys[:, :1], self._keys[:, 1:], self.position)
-        return a, b
+        if self._host_position is None:
+            return _stream(self._keys, xp.astype(self.position, "int32"))
+        a, b = _stream(self._host_keys, self._host_position.astype(np.int32))
+        return xp.upload(a), xp.upload(b)
+
+    @functools.cached_property
+    def _host_position(self) -> Array:
+        """If the history is on the host, where small steps cost least; or else `None`."""
+        h = self._history
+        if not isinstance(h.ends, np.ndarray):  # the other fields are where this one is
+            return None
+        position = h.ends - h.prompt_ends + np.maximum(h.draft_ends - h.draft_starts, 0)
+        return position[list(self._numbers), None].astype(np.int64)
 
     @functools.cached_property
     def _ends(self) -> Array:
@@ -112,9 +122,9 @@ def uniform(xp: Ops, counters: Array | int, a: Array, b: Array) -> Array:
     return (xp.astype(halves, "float32") + 0.5) * 2.0**-31
 
 
-def _stream(xp: Ops, first: Array, second: Array, position: Array) -> tuple[Array, Array]:
-    a = _mix(first + xp.astype(position, "int32"))
-    return a, _mix(second + a)
+def _stream(keys: Array, position: Array) -> tuple[Array, Array]:
+    a = _mix(keys[:, :1] + position)
+    return a, _mix(keys[:, 1:] + a)
 
 
 def _mix(words: Array) -> Array:

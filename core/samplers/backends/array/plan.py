@@ -131,7 +131,8 @@ class ArrayPlan:
     def _members(self, rows: Sequence[Row], numbers: Sequence[int]) -> Members:
         keys = np.array([rows[number].key for number in numbers], np.int32)
         greedy = np.array([rows[number].program.greedy for number in numbers], bool)[:, None]
-        return Members(numbers, *map(self._xp.upload, (np.array(numbers, np.int64), keys, greedy)))
+        uploaded = map(self._xp.upload, (np.array(numbers, np.int64), keys, greedy))
+        return Members._make([numbers, *uploaded, keys])
 
     def _on_device(self, history: History) -> History:
         if not self._reads_tokens and all(
