@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from typing import Any
 
@@ -111,6 +112,12 @@ def _length_bounds(given: Any, rows: int, room: int) -> list[int]:
     return list(bounds) if max(bounds) <= room else [min(bound, room) for bound in bounds]
 
 
+@functools.lru_cache(64, typed=True)
+def _name_of(dtype: Any) -> str:
+    """NumPy takes several microseconds to print one."""
+    return str(dtype).rpartition(".")[2]
+
+
 def _integers(name: str, values: Any, dimensions: int) -> Any:
     try:
         array = values if hasattr(values, "dtype") else np.array(values, ndmin=1)
@@ -118,7 +125,7 @@ def _integers(name: str, values: Any, dimensions: int) -> Any:
         raise SamplerError(f"history.{name} has rows of different lengths. Pad them.") from None
     if 0 in array.shape and not hasattr(values, "dtype"):
         array = array.astype(np.int64)
-    kind = str(array.dtype).rpartition(".")[2]
+    kind = _name_of(array.dtype)
     if array.ndim != dimensions or kind not in ("int32", "int64"):
         raise SamplerError(
             f"history.{name} must be a {dimensions}-dimensional int32 or int64 array; "

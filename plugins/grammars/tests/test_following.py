@@ -43,7 +43,7 @@ def ids(*texts):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_request_follows_its_output_back_and_forth(tokenizer, engine):
+def test_a_request_follows_its_output_back_and_forth(tokenizer, engine, recwarn):
     pattern = "([ab]|c[ab]){2,5}"
     words = ("".join(w) for n in range(11) for w in itertools.product("abc", repeat=n))
     language = set(filter(re.compile(pattern).fullmatch, words))
@@ -67,6 +67,7 @@ def test_a_request_follows_its_output_back_and_forth(tokenizer, engine):
             assert batch.sample(np.zeros((1, SIZE), np.float32)).tolist() == [END]
             text = text[: dice.randint(0, len(text))]
             batch.rewind(0, len(text))
+    assert not [warning for warning in recwarn if "being ended" in str(warning.message)]
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -39,8 +39,9 @@ class _Matcher(Matcher):
         self._state = untouched.deep_copy()
 
     def advance(self, tokens: list[int]) -> int:
-        count = self._state.try_consume_tokens(tokens)
-        if self._state.is_error():
+        # In 0.7, offering a token to a matcher whose text is complete breaks it.
+        count = 0 if self._state.is_stopped() else self._state.validate_tokens(tokens)
+        if (count and not self._state.consume_tokens(tokens[:count])) or self._state.is_error():
             raise _refusal(self._state.get_error())
         return count
 
