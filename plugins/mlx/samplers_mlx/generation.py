@@ -59,10 +59,21 @@ class Generation:
         # The engine would normalise bfloat16 in bfloat16, which loses much of the tail.
         return self._batch.process(logits.astype(mx.float32), history=self._history)
 
+    def process_next(self, tokens: Any, logits: Any) -> Any:
+        """For a row of a batch, where nothing announces a new sequence."""
+        if self._length and tokens.shape[0] != self._length + 1:
+            raise SamplerError("These keywords have been used. Call insert_kwargs for each insert.")
+        return self.process(tokens, logits)
+
     def draw(self, logprobs: Any) -> Any:
         history, self._history = self._history, None
         if history is not None:
             return as_ids(self._batch.draw(logprobs, history=history))
+        if self._first is not None:
+            raise SamplerError(
+                "The sampler ran without its processor. Pass on all the keywords, and give your "
+                "own processors as generate_kwargs(..., logits_processors=[...])."
+            )
         # With embeddings and no prompt, the engine skips the processors on the first step.
         self._first, history = 0, self._history_of(mx.zeros(0, mx.int32), 0)
         return as_ids(self._batch.sample(logprobs.astype(mx.float32), history=history))

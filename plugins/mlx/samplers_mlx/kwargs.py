@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from samplers import ChainLike, SamplerError
+from samplers.lowering import lower
+from samplers.primitives import HistoryEdit
+from samplers.vocabulary import StandInVocabulary
 from samplers_mlx.generation import EndTokens, Generation, refuse_drafts
 
 
@@ -30,6 +33,12 @@ def generate_kwargs(
     generation = Generation(chain, tokenizer, seed, prompt, end_tokens)
     if overrides.get("draft_model") is not None:
         refuse_drafts(generation.chain)
+        steps = lower(generation.chain, StandInVocabulary())
+        if prompt is None and any(isinstance(s, HistoryEdit) and not s.output_only for s in steps):
+            raise SamplerError(
+                "With a draft_model, mlx-lm hides the prompt that this chain reads. "
+                "Call generate_kwargs(chain, tokenizer, prompt=token_ids, ...)."
+            )
     theirs = overrides.get("prompt_progress_callback")
 
     def on_progress(done: int, total: int) -> None:
@@ -67,5 +76,5 @@ def insert_kwargs(
     ]
     return {
         "samplers": [row.draw for row in rows],
-        "logits_processors": [[row.process] for row in rows],
+        "logits_processors": [[row.process_next] for row in rows],
     }
