@@ -1,8 +1,9 @@
 """For plugin packages: modules that need an extra are imported on first use."""
 
 import importlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
+from typing import Any
 
 from samplers.errors import SamplerError
 
@@ -23,3 +24,16 @@ def load(module: str, extra: str, packages: Collection[str]) -> ModuleType:
             f"pip install '.[{extra}]' in a clone, or "
             f"pip install 'samplers[{extra}] @ git+URL' with the repository's URL."
         ) from None
+
+
+def lazy_names(
+    package: dict[str, Any], modules: Mapping[str, str], load: Callable[[str], ModuleType]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """`__getattr__` and `__dir__` for a package's globals. `modules` says where each name lies."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        return getattr(load(modules[name]), name)
+
+    return find, lambda: [*package, *modules]

@@ -1,7 +1,8 @@
 """Runs a chain of samplers inside mlx-lm, lazily and with no torch."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from samplers import extras
 from samplers_mlx.extra import load
 
 if TYPE_CHECKING:
@@ -10,12 +11,7 @@ if TYPE_CHECKING:
 
 __all__ = ["generate_kwargs", "insert_kwargs", "make_sampler"]
 
+_MODULES = {"generate_kwargs": "kwargs", "insert_kwargs": "kwargs", "make_sampler": "sampler"}
+
 if not TYPE_CHECKING:  # or checkers would accept any name
-
-    def __getattr__(name: str) -> Any:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(load("sampler" if name == "make_sampler" else "kwargs"), name)
-
-    def __dir__() -> list[str]:
-        return [*globals(), *__all__]
+    __getattr__, __dir__ = extras.lazy_names(globals(), _MODULES, load)

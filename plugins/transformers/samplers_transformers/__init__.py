@@ -1,7 +1,8 @@
 """Runs a chain of samplers inside Hugging Face transformers' `generate`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from samplers import extras
 from samplers_transformers.extra import load
 
 if TYPE_CHECKING:
@@ -15,11 +16,4 @@ __all__ = ["Processor", "generate_kwargs", "jump_forward"]
 _MODULES = {"Processor": "processor", "generate_kwargs": "kwargs", "jump_forward": "jumping"}
 
 if not TYPE_CHECKING:  # or checkers would accept any name
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(load(_MODULES[name]), name)
-
-    def __dir__() -> list[str]:
-        return [*globals(), *__all__]
+    __getattr__, __dir__ = extras.lazy_names(globals(), _MODULES, load)

@@ -1,6 +1,6 @@
 """Runs chains of samplers inside TensorRT-LLM, as logits post-processors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from samplers import extras
 
@@ -10,13 +10,13 @@ if TYPE_CHECKING:
 
 __all__ = ["BatchedPostProcessor", "logits_post_processor_map", "sampling_params"]
 
+_MODULES = {
+    "BatchedPostProcessor": "callbacks",
+    "logits_post_processor_map": "callbacks",
+    "sampling_params": "llm_api",
+}
+
 if not TYPE_CHECKING:  # or checkers would accept any name
-
-    def __getattr__(name: str) -> Any:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = "llm_api" if name == "sampling_params" else "callbacks"
-        return getattr(extras.load(f"{__name__}.{module}", "trtllm", ["torch"]), name)
-
-    def __dir__() -> list[str]:
-        return [*globals(), *__all__]
+    __getattr__, __dir__ = extras.lazy_names(
+        globals(), _MODULES, lambda module: extras.load(f"{__name__}.{module}", "trtllm", ["torch"])
+    )

@@ -12,20 +12,10 @@ from typing import Any
 import torch
 
 from samplers import Batch, ChainLike, SamplerError
-from samplers.serving import as_greedy
+from samplers.serving import NEUTRAL, as_greedy
 from samplers_trtllm.job import EndTokens, Job, unwrapped
 from samplers_trtllm.runner import Runner
 
-# Left unset, the engine is greedy, and may take the rest from the model's generation_config.json.
-_NEUTRAL = {
-    "temperature": 1.0,
-    "top_p": 1.0,
-    "top_k": 0,
-    "min_p": 0.0,
-    "repetition_penalty": 1.0,
-    "presence_penalty": 0.0,
-    "frequency_penalty": 0.0,
-}
 _REFUSED = (
     *("guided_decoding", "embedding_bias", "bad", "bad_token_ids", "min_tokens", "top_p_decay"),
     *("no_repeat_ngram_size", "logits_processor", "apply_batched_logits_processor"),
@@ -70,7 +60,8 @@ def sampling_params(
     is_filled_in = llm is not None and getattr(llm.args, "generation_config", None) == "auto"
     kwargs["no_repeat_ngram_size"] = 0 if is_filled_in else None
     callback = _Callback(job, _name_for(tokenizer, job))
-    return params_class(**{**kwargs, **_NEUTRAL, "logits_processor": callback})
+    # Left unset, the engine is greedy, and may take the rest from generation_config.json.
+    return params_class(**{**kwargs, **NEUTRAL, "logits_processor": callback})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,9 +127,9 @@ def _params_class() -> Any:
 
 
 def _refuse_other_sampling(kwargs: dict[str, Any]) -> None:
-    for name in [*_NEUTRAL, *_REFUSED]:
+    for name in [*NEUTRAL, *_REFUSED]:
         value = kwargs.get(name)
-        is_off = isinstance(value, int | float | list) and (value or 0) == _NEUTRAL.get(name, 0)
+        is_off = isinstance(value, int | float | list) and (value or 0) == NEUTRAL.get(name, 0)
         if value is not None and not is_off:
             raise SamplerError(
                 f"The chain is the whole of sampling, so {name}= cannot be set beside it. "

@@ -10,8 +10,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from samplers.arrays import ops_for
 from samplers_trtllm import streams
 from samplers_trtllm.books import Books, Key, Prompts
 from samplers_trtllm.job import Job
@@ -85,7 +87,7 @@ class Runner:
         if all(draws):
             self._stage.scatter_only(tokens, tensors)
         else:
-            is_drawn = _upload(draws, rows.device)[:, None]
+            is_drawn = ops_for(rows).upload(np.array(draws))[:, None]
             kept = rows.gather(1, tokens).masked_fill_(is_drawn, 0)
             rows.masked_fill_(is_drawn, -math.inf).scatter_(1, tokens, kept)
             self._stage.scatter(tensors)
@@ -125,9 +127,3 @@ def _end(logits: torch.Tensor, end_tokens: Sequence[int], reason: object) -> Non
 def _warn(message: str) -> None:
     with contextlib.suppress(RuntimeWarning):  # under a filter that makes errors of warnings
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-
-def _upload(flags: list[bool], device: torch.device) -> torch.Tensor:
-    # A new pinned tensor is safe: torch keeps its memory until the copy is done.
-    staged = torch.tensor(flags, device="cpu", pin_memory=device.type == "cuda")
-    return staged.to(device, non_blocking=True)

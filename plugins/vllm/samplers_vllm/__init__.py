@@ -1,6 +1,6 @@
 """Runs a chain of samplers for each request inside vLLM."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from samplers import extras
 
@@ -14,12 +14,8 @@ __all__ = ["Middleware", "Processor", "sampling_params"]
 _MODULES = {"Middleware": "middleware", "Processor": "processor", "sampling_params": "params"}
 
 if not TYPE_CHECKING:  # or checkers would accept any name
-
-    def __getattr__(name: str) -> Any:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = f"{__name__}.{_MODULES[name]}"
-        return getattr(extras.load(module, "vllm", ["vllm", "torch", "fastapi"]), name)
-
-    def __dir__() -> list[str]:
-        return [*globals(), *__all__]
+    __getattr__, __dir__ = extras.lazy_names(
+        globals(),
+        _MODULES,
+        lambda module: extras.load(f"{__name__}.{module}", "vllm", ["vllm", "torch", "fastapi"]),
+    )

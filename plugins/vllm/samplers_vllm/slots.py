@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from samplers import Batch, ChainLike, History, SamplerError
+from samplers.arrays import ops_for
 
 _NO_CHAIN = _NO_TOKEN = -1
 
@@ -77,7 +78,7 @@ class Slots:
         if self._ending and not self._ending.keys().isdisjoint(slots):
             tokens = np.full(self._states.max_num_reqs, _NO_TOKEN)
             tokens[list(self._ending)] = list(self._ending.values())
-            _force(logits, _upload(tokens, logits.device)[ctx.expanded_idx_mapping][:, None])
+            _force(logits, ops_for(logits).upload(tokens)[ctx.expanded_idx_mapping][:, None])
         return logits
 
     def _plain_step(self, logits: torch.Tensor, ctx: Any, lineup: _Lineup) -> torch.Tensor:
@@ -105,7 +106,7 @@ class Slots:
             history = self._draft_history(ctx, rows, bounds.repeat(width))
             return self._batch.process(logits, keys.repeat(width), history=history)
         chosen = np.flatnonzero(keys != _NO_CHAIN)
-        rows = _rows_of(_upload(chosen, logits.device), ctx.expanded_local_pos, width)
+        rows = _rows_of(ops_for(logits).upload(chosen), ctx.expanded_local_pos, width)
         history = self._draft_history(ctx, rows, bounds[chosen].repeat(width))
         result = self._batch.process(logits[rows], keys[chosen].repeat(width), history=history)
         return logits.index_copy_(0, rows, result)
@@ -132,12 +133,6 @@ def _rows_of(requests: torch.Tensor, places: torch.Tensor, width: int) -> torch.
     lasts = torch.searchsorted(owners, requests, right=True) - 1
     steps = torch.arange(width, device=places.device)
     return torch.minimum(firsts[:, None] + steps, lasts[:, None]).flatten()
-
-
-def _upload(values: Any, device: torch.device) -> torch.Tensor:
-    tensor = torch.from_numpy(values)
-    # A copy from pageable memory would wait for the stream.
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def _force(logits: torch.Tensor, tokens: torch.Tensor) -> None:
