@@ -11,12 +11,14 @@ import numpy as np
 from samplers import backends
 from samplers.arrays import Ops, ops_for
 from samplers.backends.interface import Masks, Plan, Program, Row
+from samplers.chain import Chain
 from samplers.errors import NoLiveTokenError, SamplerError, quote
 from samplers.history import Completer, History
 from samplers.lowering import lower
 from samplers.masks.masker import Constraint, Masker
 from samplers.masks.table import MaskTable
 from samplers.memory import Memory
+from samplers.observing import Watch, Watched, new_name
 from samplers.parsing import ChainLike, parse
 from samplers.randomness import key_of
 from samplers.token_index import check_tokenizer
@@ -30,6 +32,7 @@ class _Request(NamedTuple):
     row: Row
     tape: Tape
     constraint: Constraint | None
+    watched: Watched | None
 
 
 class _Lineup(NamedTuple):
@@ -41,6 +44,7 @@ class _Lineup(NamedTuple):
     tapes: list[Tape]
     reads_tokens: bool
     masker: Masker | None
+    watch: Watch | None
 
 
 class Batch:
@@ -72,10 +76,12 @@ class Batch:
         output: Tokens = (),
         seed: int | None = None,
         end_tokens: Tokens | None = None,
+        name: str | None = None,
     ) -> None:
         """Start a request. Whatever is wrong with it is refused here, never during a step.
 
         `end_tokens` are the ids on which the engine stops; the default is the tokenizer's.
+        `name` is what a trace calls the request; the default is a new one at each `add`.
         """
         try:
             is_taken = key in self._requests
@@ -83,11 +89,15 @@ class Batch:
             raise SamplerError(f"A key must be hashable; got {quote(key)}.") from None
         if is_taken:
             raise SamplerError(f"The key {quote(key)} is in use. To reuse it, remove it first.")
-        program, random_key = self._program(chain, end_tokens), key_of(seed)
+        if not isinstance(name, str | None):
+            raise SamplerError(f"name must be text or None; got {quote(name)}.")
+        chain, vocabulary = parse(chain), Vocabulary(self._tokenizer, end_tokens)
+        program, random_key = self._program(chain, vocabulary), key_of(seed)
         constraint = Constraint(program.mask) if program.mask else None
         tape = self._store.add(as_tokens("prompt", prompt), as_tokens("output", output))
-        slot = self._memory.take_slot() if program.draw else 0
-        self._requests[key] = _Request(Row(program, random_key, slot), tape, constraint)
+        row = Row(program, random_key, self._memory.take_slot() if program.draw else 0)
+        watched = Watched(name or new_name(), chain, vocabulary, row) if program.taps else None
+        self._requests[key] = _Request(row, tape, constraint, watched)
         self._lineup = None
 
     def extend(self, key: Hashable, tokens: Tokens) -> None:
@@ -126,9 +136,8 @@ class Batch:
         lineup = self._line_up(logits, keys)
         if not lineup.tapes:
             return logits
-        return lineup.plan.process(
-            lineup.xp.writable(logits), *self._inputs(lineup, drafts, history)
-        )
+        inputs = self._inputs(lineup, logits, drafts, history)
+        return lineup.plan.process(lineup.xp.writable(logits), *inputs)
 
     def draw(
         self,
@@ -160,7 +169,7 @@ class Batch:
         lineup = self._line_up(logits, keys)
         if not lineup.tapes:
             return lineup.xp.zeros(0, "int64")
-        inputs = self._inputs(lineup, drafts, history)
+        inputs = self._inputs(lineup, logits, drafts, history)
         return _checked(lineup.xp, lineup.plan.sample(lineup.xp.writable(logits), *inputs))
 
     def forced(self, key: Hashable) -> list[int]:
@@ -190,8 +199,7 @@ class Batch:
         except (KeyError, TypeError):
             raise SamplerError(f"No request has the key {quote(key)}. Add it first.") from None
 
-    def _program(self, spec: ChainLike, end_tokens: Tokens | None) -> Program:
-        chain, vocabulary = parse(spec), Vocabulary(self._tokenizer, end_tokens)
+    def _program(self, chain: Chain, vocabulary: Vocabulary) -> Program:
         signature = chain, vocabulary._end_tokens
         program = self._programs.get(signature)
         if program is None:
@@ -217,19 +225,34 @@ class Batch:
             reads_tokens = any(row.program.reach for row in rows)
             constraints = [request.constraint for request in requests]
             masker = Masker(xp, constraints, self._mask_table) if any(constraints) else None
-            lineup = self._lineup = _Lineup((kind, keys), xp, plan, tapes, reads_tokens, masker)
+            watch = self._watch(xp, requests) if any(r.watched for r in requests) else None
+            lineup = _Lineup((kind, keys), xp, plan, tapes, reads_tokens, masker, watch)
+            self._lineup = lineup
         return lineup
 
+    def _watch(self, xp: Ops, requests: list[_Request]) -> Watch:
+        backend, memory = self._backend, self._memory
+
+        def make_plan(rows: Sequence[Row], logits: Any) -> Plan:
+            return backends.choose(backend, xp, logits).plan(xp, rows, logits, memory)
+
+        masked = [number for number, request in enumerate(requests) if request.constraint]
+        return Watch(xp, [request.watched for request in requests], masked, make_plan)
+
     def _inputs(
-        self, lineup: _Lineup, drafts: Any, given: History | None
+        self, lineup: _Lineup, logits: Any, drafts: Any, given: History | None
     ) -> tuple[History, Masks | None]:
         drafts = _as_drafts(drafts, len(lineup.tapes))
         history = self._history_for(lineup, drafts, given)
         if lineup.masker is None:
-            return history, None
-        if given is not None:
-            return history, lineup.masker.from_history(history)
-        return history, lineup.masker.from_outputs(self._store.outputs(lineup.tapes), drafts)
+            masks = None
+        elif given is not None:
+            masks = lineup.masker.from_history(history)
+        else:
+            masks = lineup.masker.from_outputs(self._store.outputs(lineup.tapes), drafts)
+        if lineup.watch:
+            lineup.watch.look(logits, history, masks, None if given else self._store.on_host)
+        return history, masks
 
     def _history_for(self, lineup: _Lineup, drafts: Any, given: History | None) -> History:
         if given is not None:

@@ -1,7 +1,9 @@
 """The errors that the library raises, and how their messages quote input."""
 
+import contextlib
 import difflib
 import reprlib
+import warnings
 from collections.abc import Iterable
 
 # A message quotes up to two pieces of input, and at most 200 characters in all.
@@ -18,6 +20,12 @@ class SamplerError(ValueError):
 
 class NoLiveTokenError(SamplerError):
     """A token was asked of a row whose logits are all `-inf` or NaN."""
+
+
+def warn(message: str) -> None:
+    """From within a step, where a filter that makes errors of warnings must not fail the batch."""
+    with contextlib.suppress(RuntimeWarning):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def quote(value: object) -> str:

@@ -45,7 +45,7 @@ class _Hooks:
         """Call `register(name, generate)` for each engine that `samplers generate` can drive.
 
         `generate(prompt, *, model, chain, seed, max_tokens, write)` passes the completion to
-        `write`, piece by piece.
+        `write`, piece by piece, and returns its token ids.
         """
 
     @_hookspec
@@ -73,7 +73,7 @@ def dialects() -> dict[str, Dialect]:
 
 
 @functools.cache
-def engines() -> dict[str, Callable[..., None]]:
+def engines() -> dict[str, Callable[..., list[int]]]:
     return _collect("register_engines")
 
 

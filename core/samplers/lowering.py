@@ -24,6 +24,7 @@ from samplers.primitives import (
     HistoryEdit,
     KeepEntropy,
     Mask,
+    Observe,
     PenalizeRepeats,
     Primitive,
     ScaleByEntropy,
@@ -48,7 +49,7 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
                     f"lists of token ids; got {quote(lowered)}."
                 )
             for step in lowered:
-                if isinstance(step, Mask):
+                if isinstance(step, Mask | Observe):
                     continue
                 if drawer:
                     raise SamplerError(
@@ -70,7 +71,7 @@ def count_stages(steps: Sequence[Primitive]) -> int:
     Within a stage a row is only an interval of its values and a temperature.
     """
     stages, has_cut, has_ended = 0, False, True
-    for step in (step for step in steps if not isinstance(step, Mask)):
+    for step in (step for step in steps if not isinstance(step, Mask | Observe)):
         if has_ended or (has_cut and isinstance(step, Edit)):
             stages, has_cut = stages + 1, False
         has_cut |= isinstance(step, Cut | ScaleByEntropy)
@@ -90,7 +91,7 @@ def reads_history(steps: Iterable[Primitive]) -> bool:
 
 
 def _is_sound(step: Any) -> bool:
-    if type(step) not in (*ALL, Mask):
+    if type(step) not in (*ALL, Mask, Observe):
         return False
     try:
         return all(_is_in_range(step, f) for f in dataclasses.fields(step)) and _has_its_own_bounds(

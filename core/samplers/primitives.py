@@ -12,10 +12,13 @@ import abc
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from samplers.observing import View
 
 __all__ = [
     "Ban",
@@ -300,7 +303,29 @@ class Mask(Primitive):
     end_token: int
 
 
-# The steps of a program. Its mask stands apart.
+class Observer(abc.ABC):
+    """Reads rows on the host, and may wait for the device."""
+
+    @abc.abstractmethod
+    def is_on(self) -> bool:
+        """Asked at each step. While it is off, the step does nothing else for it."""
+
+    @abc.abstractmethod
+    def see(self, view: View) -> None:
+        """Called once for a row in a step, however often the chain has this observer."""
+
+
+@dataclass(frozen=True)
+class Observe(Primitive):
+    """Show `observer` the row as it stands here, and change nothing. It may follow a `Draw`.
+
+    A `Mask` acts before all other steps, so only what precedes them all sees the row without it.
+    """
+
+    observer: Observer
+
+
+# The steps of a program. Its mask and observers stand apart.
 ALL = (
     *(PenalizeSeen, PenalizeRepeats, BanRepeats, Bias, Ban),
     *(Floor, KeepBest, KeepMass, KeepTypical, KeepCurvature, KeepEntropy, Ceiling),

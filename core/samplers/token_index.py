@@ -85,11 +85,14 @@ class TokenIndex:
 
     def texts(self, tokenizer: Any) -> TokenTexts:
         if self._texts is None:
-            # SentencePiece strips the space that starts a text, so decode after another token.
-            pairs = [[self._anchor, token] for token in range(self.size)]
-            before, *texts = self._decode(tokenizer, [[self._anchor], *pairs])
-            self._texts = TokenTexts([text.removeprefix(before) for text in texts])
+            self._texts = TokenTexts(self.spell(tokenizer, range(self.size)))
         return self._texts
+
+    def spell(self, tokenizer: Any, tokens: Sequence[int]) -> list[str]:
+        # SentencePiece strips the space that starts a text, so decode after another token.
+        pairs = [[self._anchor, token] for token in tokens]
+        before, *texts = self._decode(tokenizer, [[self._anchor], *pairs])
+        return [text.removeprefix(before) for text in texts]
 
     def _decode(self, tokenizer: Any, sequences: list[list[int]]) -> list[str]:
         if self._rust is None:

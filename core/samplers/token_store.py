@@ -69,6 +69,11 @@ class TokenStore:
         self._has_changed = False
         return history
 
+    @property
+    def on_host(self) -> Any:
+        """The `tokens` of its histories. A device gets only those that some chain reads."""
+        return self._tokens[None]
+
     def outputs(self, tapes: list[Tape]) -> list[Any]:
         """Views on the host, which hold until the next change."""
         return [self._cells[t.start + t.prompt_length : t.start + t.length] for t in tapes]

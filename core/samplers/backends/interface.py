@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from samplers import limits
 from samplers.arrays import Array, Ops
 from samplers.history import History
-from samplers.primitives import Ban, Draw, HistoryEdit, Mask, Primitive
+from samplers.primitives import Ban, Draw, HistoryEdit, Mask, Observe, Observer, Primitive
 
 if TYPE_CHECKING:
     from samplers.memory import Memory
@@ -23,11 +23,22 @@ class Program:
     steps: tuple[Primitive, ...]
     greedy: bool
     mask: Mask | None = None  # acts before the steps
+    # These are no concern of a backend's.
+    taps: tuple[Tap, ...] = ()
+    bare: Program | None = None  # the same without them, which those at its end share
 
     @classmethod
     def of(cls, lowered: Sequence[Primitive], greedy: bool) -> Program:
-        steps = tuple(step for step in lowered if not isinstance(step, Mask))
-        return cls(steps, greedy, next((step for step in lowered if isinstance(step, Mask)), None))
+        mask = next((step for step in lowered if isinstance(step, Mask)), None)
+        steps: list[Primitive] = []
+        taps, so_far = [], cls((), greedy)
+        for step in lowered:
+            if isinstance(step, Observe):
+                taps.append(Tap(step.observer, so_far))
+            else:
+                steps += [] if step is mask else [step]
+                so_far = cls(tuple(steps), greedy, mask)
+        return dataclasses.replace(so_far, taps=tuple(taps), bare=so_far) if taps else so_far
 
     @functools.cached_property
     def reach(self) -> int:
@@ -38,6 +49,11 @@ class Program:
     def draw(self) -> Draw | None:
         last = self.steps[-1] if self.steps else None
         return last if isinstance(last, Draw) else None
+
+
+class Tap(NamedTuple):
+    observer: Observer
+    before: Program  # all that precedes it
 
 
 def _reach(step: Primitive) -> int:

@@ -21,10 +21,10 @@ _DEFAULT = f'dry(0.8, scope="output") | {_CUT_AND_HEAT}'
 _MOST_BYTES = 2**20
 
 
-def add(parser: argparse.ArgumentParser) -> None:
+def add(parser: argparse.ArgumentParser, action: str) -> None:
     either = parser.add_mutually_exclusive_group()
     about = f"the samplers (default: {_DEFAULT}; no dry under --schema or --regex)"
-    either.add_argument("--chain", metavar="TEXT", help=about)
+    either.add_argument("--chain", action=action, metavar="TEXT", help=about)
     either.add_argument("--preset", metavar="FILE", help="a file of JSON, YAML or chain text")
     add_dialect(parser)
     either = parser.add_mutually_exclusive_group()

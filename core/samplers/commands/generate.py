@@ -5,6 +5,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from samplers import hooks
+from samplers.chain import Chain
 from samplers.commands import chain_options
 from samplers.errors import SamplerError, quote
 
@@ -13,32 +14,45 @@ _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
     """Stream a model's completion of a prompt to standard output."""
-    add = parser.add_argument
-    add("prompt", type=_text, metavar="PROMPT", help="goes in the model's chat template, if any")
+    add_options(parser)
+    return _run
+
+
+def add_options(
+    parser: argparse.ArgumentParser, prompts: str | None = None, chains: str = "store"
+) -> None:
+    """`prompts` is the prompt's `nargs`, and `chains` the `action` of `--chain`."""
+    add, about = parser.add_argument, "goes in the model's chat template, if any"
+    add("prompt", nargs=prompts, type=_text, metavar="PROMPT", help=about)
     add(
         "--model", default=_MODEL, metavar="M", help="a hub name or a folder (default: %(default)s)"
     )
     engines = "default: mlx if mlx-lm is installed and torch is not, else transformers"
     add("--engine", choices=sorted(hooks.engines()), default=default_engine(), help=engines)
-    chain_options.add(parser)
+    chain_options.add(parser, chains)
     add("--seed", type=int, metavar="N", help="makes the text repeatable")
     add("--max-tokens", type=_count, default=256, metavar="N", help="default: %(default)s")
-    return _run
 
 
 def _run(options: argparse.Namespace) -> None:
     chain = chain_options.chosen(options)
+    complete(options, chain, options.seed, lambda text: print(text, end="", flush=True))
+    print()
+
+
+def complete(
+    options: argparse.Namespace, chain: Chain, seed: int | None, write: Callable[[str], object]
+) -> list[int]:
     if options.engine not in hooks.engines():
         raise SamplerError(f"The {options.engine} plugin did not load. Reinstall samplers.")
-    hooks.engines()[options.engine](
+    return hooks.engines()[options.engine](
         options.prompt,
         model=options.model,
         chain=chain,
-        seed=options.seed,
+        seed=seed,
         max_tokens=options.max_tokens,
-        write=lambda text: print(text, end="", flush=True),
+        write=write,
     )
-    print()
 
 
 def default_engine() -> str:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import array
 import collections
-import contextlib
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +11,7 @@ import numpy as np
 
 from samplers.arrays import Ops
 from samplers.backends.interface import Masks
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, warn
 from samplers.history import PER_ROW, History
 from samplers.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
 from samplers.masks.table import MaskTable
@@ -159,6 +157,4 @@ def _is_numpy(history: History) -> bool:
 
 
 def _warn(reason: str) -> None:
-    # A filter that turns warnings into errors must not fail the other requests.
-    with contextlib.suppress(RuntimeWarning):
-        warnings.warn(f"A request is being ended, because {reason}", RuntimeWarning, stacklevel=2)
+    warn(f"A request is being ended, because {reason}")

@@ -19,7 +19,7 @@ def generate(
     seed: int | None,
     max_tokens: int,
     write: Callable[[str], object],
-) -> None:
+) -> list[int]:
     try:
         network, tokenizer = mlx_lm.load(model)
     except Exception as error:  # the hub, JSON, safetensors and tokenizers each have their own
@@ -33,11 +33,14 @@ def generate(
     if tokens == [None]:
         raise SamplerError("The prompt is empty, and this model has no token to start from.")
     kwargs = generate_kwargs(chain, tokenizer, seed=seed, max_tokens=max_tokens)
+    output = []
     for piece in mlx_lm.stream_generate(network, tokenizer, tokens, **kwargs):
         write(piece.text)
+        output.append(piece.token)
     if piece.finish_reason == "length" and parse(chain).has_grammar:
         print(
             f"\nwarning: the output was cut off after {max_tokens} tokens, so it may not satisfy "
             "the grammar. The limit is --max-tokens.",
             file=sys.stderr,
         )
+    return output

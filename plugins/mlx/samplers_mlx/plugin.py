@@ -12,5 +12,5 @@ def register_engines(register: Callable[..., None]) -> None:
     register("mlx", _generate)
 
 
-def _generate(prompt: str, **options: Any) -> None:
-    load("completion").generate(prompt, **options)
+def _generate(prompt: str, **options: Any) -> Any:
+    return load("completion").generate(prompt, **options)

@@ -24,7 +24,7 @@ def generate(
     seed: int | None,
     max_tokens: int,
     write: Callable[[str], object],
-) -> None:
+) -> list[int]:
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     # The weights load last, so that nobody waits for them only to be refused.
@@ -54,14 +54,17 @@ def generate(
             input_ids, attention_mask=mask, streamer=streamer, **kwargs, **options
         )
 
-    if not parse(chain).has_grammar:
-        run()
-    elif _jumping_if_possible(run)[0, -1].item() not in end_tokens:
+    chain = parse(chain)
+    # In a jump, a logger would be shown logits that no model made.
+    jumps = chain.has_grammar and not chain._is_observed
+    sequence: list[int] = (_jumping_if_possible(run) if jumps else run())[0].tolist()
+    if chain.has_grammar and sequence[-1] not in end_tokens:
         print(
             f"\nwarning: the output was cut off after {kwargs['max_new_tokens']} tokens, so it may "
             "not satisfy the grammar. The limits are --max-tokens and the model's context.",
             file=sys.stderr,
         )
+    return sequence[1 if config.is_encoder_decoder else input_ids.shape[1] :]
 
 
 def _jumping_if_possible(run: Callable[..., Any]) -> Any:

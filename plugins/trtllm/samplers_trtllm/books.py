@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from samplers import Batch
+from samplers.observing import new_name
 from samplers_trtllm.job import Job
 
 MOST_REQUESTS, MOST_TOKENS = 4096, 2**23
@@ -37,6 +38,12 @@ class Prompts:
     def __init__(self) -> None:
         # Ids count up, so a new request takes the place of the oldest.
         self._table = np.zeros((MOST_PROMPTS, 2), np.int64)
+        self._name = new_name()
+
+    def name(self, key: Key, nonce: int) -> str:
+        """For a trace. It outlasts an eviction, and differs from other engines' for that id."""
+        (req_id, beam), engine = key, f"{nonce:x}"[:10] if nonce else self._name
+        return f"{engine}-{req_id}" + (f"-beam{beam}" if beam else "")
 
     def length(self, req_id: int, nonce: int, tokens: Sequence[int]) -> int:
         record = self._table[req_id % len(self._table)]
@@ -75,8 +82,9 @@ class Books:
         self.forget(key)
         end = self._prompts.length(req_id, job.nonce, tokens)
         seed, ends = job.seed_for(req_id), job.end_tokens
+        prompt, output, name = tokens[:end], tokens[end:], self._prompts.name(key, job.nonce)
         self.batch.add(
-            key, job.chain, prompt=tokens[:end], output=tokens[end:], seed=seed, end_tokens=ends
+            key, job.chain, prompt=prompt, output=output, seed=seed, end_tokens=ends, name=name
         )
         self._entries[key] = _Entry(job, tokens, self._steps)
         self._tokens_held += len(tokens)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from samplers import Batch, Chain, ChainLike, SamplerError, Vocabulary, parse
 from samplers.lowering import lower, reads_history
-from samplers.primitives import Cut, Map
+from samplers.primitives import Cut, Map, Observe
 
 EndTokens = int | Iterable[int] | None
 
@@ -34,7 +34,7 @@ class Job(NamedTuple):
         ends = vocabulary._end_tokens
         # A trial refuses now whatever would otherwise fail inside the engine.
         Batch(tokenizer).add(0, chain, seed=seed, end_tokens=ends)
-        steps = lower(chain, vocabulary)
+        steps = [step for step in lower(chain, vocabulary) if not isinstance(step, Observe)]
         if draw is None:
             draw = any(isinstance(step, Cut | Map) for step in steps)
         size = vocabulary._index.size if steps and tokenizer is not None else None

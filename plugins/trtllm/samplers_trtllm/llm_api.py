@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import secrets
@@ -103,9 +104,15 @@ def _name_for(tokenizer: Any, job: Job) -> str | None:
     """A tokenizer is megabytes, so it travels by name, and only if the chain needs it."""
     try:
         Batch().add(0, job.chain, end_tokens=job.end_tokens)
-        return None
     except SamplerError:
-        name = getattr(tokenizer, "name_or_path", "")
+        return _loadable_name(tokenizer)
+    with contextlib.suppress(SamplerError):  # without it, a trace has ids and no text
+        return _loadable_name(tokenizer) if job.chain._is_observed else None
+    return None
+
+
+def _loadable_name(tokenizer: Any) -> str:
+    name: str = getattr(tokenizer, "name_or_path", "")
     if not name or len(_load(name)) != len(tokenizer):
         raise SamplerError(
             "The engine's workers load the tokenizer by its name_or_path, which does not give this "

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +12,7 @@ import numpy as np
 import torch
 
 from samplers.arrays import ops_for
+from samplers.errors import warn
 from samplers_trtllm import streams
 from samplers_trtllm.books import Books, Key, Prompts
 from samplers_trtllm.job import Job
@@ -107,7 +106,7 @@ class Runner:
         if decoding in self._warned:
             return
         self._warned.add(decoding)
-        _warn(
+        warn(
             f"Under {decoding} TensorRT-LLM withholds some of a row's tokens, so penalties, DRY, "
             "Mirostat and the like are not exact, and a grammar ends its request too early."
         )
@@ -119,11 +118,6 @@ def _end(logits: torch.Tensor, end_tokens: Sequence[int], reason: object) -> Non
     outcome = (
         "is being ended" if is_known else "goes on without its chain, for want of an end token"
     )
-    _warn(f"A request {outcome}: {reason!s:.300}")
+    warn(f"A request {outcome}: {reason!s:.300}")
     if is_known:
         logits.fill_(-math.inf)[..., end_tokens[0]].fill_(0)
-
-
-def _warn(message: str) -> None:
-    with contextlib.suppress(RuntimeWarning):  # under a filter that makes errors of warnings
-        warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from vllm.distributed import get_tp_group
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from samplers import Chain, SamplerError
@@ -11,6 +12,13 @@ def tokenizer_of(vllm_config: Any) -> Any:
     """None under `--skip-tokenizer-init`."""
     tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
     return getattr(tokenizer, "transformers_tokenizer", tokenizer)  # inside Mistral's
+
+
+def is_first_rank(vllm_config: Any) -> bool:
+    """Tensor-parallel ranks all sample the same requests, unless the batch is sharded."""
+    parallel = vllm_config.parallel_config
+    is_alone = parallel.tensor_parallel_size == 1 or parallel.enable_batch_sharded_sampling
+    return bool(is_alone or get_tp_group().is_first_rank)
 
 
 def check_memory(chain: Chain, vllm_config: Any) -> None:

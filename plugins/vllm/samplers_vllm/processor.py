@@ -13,7 +13,7 @@ from vllm import SamplingParams
 from vllm.logger import init_logger
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from samplers import Batch, Chain, SamplerError
+from samplers import Batch, Chain, SamplerError, ranks
 from samplers.serving import starting_after
 from samplers_vllm import engine, params, thinking
 from samplers_vllm.slots import Slots
@@ -32,6 +32,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
                 "Set VLLM_USE_V2_MODEL_RUNNER=1, and vLLM will say what stands in the way."
             )
         self._config = vllm_config
+        ranks.declare_first(engine.is_first_rank(vllm_config))
         tokenizer = engine.tokenizer_of(vllm_config)
         most_rows = 1 + vllm_config.num_speculative_tokens
         warm_up(req_states, most_rows, tokenizer)

@@ -1,0 +1,22 @@
+"""Which of the processes that sample the same requests speaks for them all."""
+
+import os
+import sys
+
+_LAUNCHERS = "OMPI_COMM_WORLD_RANK", "PMI_RANK"  # of MPI
+_declared: bool | None = None
+
+
+def declare_first(is_first: bool) -> None:
+    """For an adapter that knows its engine's groups of ranks."""
+    global _declared
+    _declared = is_first
+
+
+def is_first() -> bool:
+    if _declared is not None:
+        return _declared
+    group = sys.modules.get("torch.distributed")
+    if group and group.is_available() and group.is_initialized():
+        return bool(group.get_rank() == 0)
+    return all(os.environ.get(name, "0") == "0" for name in _LAUNCHERS)

@@ -1,0 +1,111 @@
+"""Where records go. Only the operator switches a destination on; a chain cannot."""
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+from samplers import ranks
+from samplers.errors import warn
+from samplers_trace.files import Appender
+from samplers_trace.records import LogitsRecord, Record
+from samplers_trace.trace import Trace
+
+VARIABLE = "SAMPLERS_TRACE"
+
+_log = logging.getLogger("samplers.trace")
+_lock = threading.RLock()
+_in_memory: list[Trace] = []
+_failed: set[str] = set()
+_appender = functools.lru_cache(1)(Appender)
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[Trace]:
+    """Collect the records of every thread of this process, until the block ends."""
+    trace = Trace()
+    _in_memory.append(trace)
+    try:
+        yield trace
+    finally:
+        with _lock:
+            _in_memory.remove(trace)
+
+
+def any_is_on() -> bool:
+    return bool(_in_memory or _shared())
+
+
+def send(records: Sequence[Record]) -> None:
+    with _lock:
+        for trace in _in_memory:
+            for record in records:
+                trace._add(record)
+        for name, write in _shared().items():
+            try:
+                write(records)
+            except Exception as error:
+                if name not in _failed:
+                    warn(f"Trace records are being lost, because {name} failed: {error!r:.200}")
+                _failed.add(name)
+
+
+def _shared() -> dict[str, Callable[[Sequence[Record]], None]]:
+    """The destinations that are on, of those which every rank would write to."""
+    found: dict[str, Callable[[Sequence[Record]], None]] = {}
+    if _log.isEnabledFor(logging.DEBUG):
+        found[f"a handler of the logger {_log.name}"] = _to_log
+    if path := os.environ.get(VARIABLE):
+        found[f"writing to {VARIABLE}={path}"] = _appender(path).append
+    return found if found and ranks.is_first() else {}
+
+
+def _to_log(records: Sequence[Record]) -> None:
+    with _raising_handlers():
+        for record in records:
+            _log.debug("%s", _line(record), extra={"trace": record})
+
+
+def _line(record: Record) -> str:
+    """`repr` escapes the control characters."""
+    start = f"request {record.request!r}, position {record.position}"
+    if not isinstance(record, LogitsRecord):
+        return f"{start}: tokens {list(record.tokens)}, text {record.text!r}"
+    place = f"after {record.after!r}" if record.after else f"point {record.point}"
+    top = ", ".join(f"{one.text!r} {one.probability:.3g}" for one in record.top)
+    return f"{start}, {place}: {record.alive} alive, entropy {record.entropy:.3g}; {top}"
+
+
+@contextlib.contextmanager
+def _raising_handlers() -> Iterator[None]:
+    """A failing handler would print a traceback, with the user's text, for every record."""
+    faults: list[BaseException | None] = []
+
+    def on_error(usual: Callable[..., None], record: logging.LogRecord) -> None:
+        if record.name == _log.name:
+            faults.append(sys.exc_info()[1])
+        else:
+            usual(record)
+
+    handlers = [handler for handler in _handlers() if "handleError" not in vars(handler)]
+    for handler in handlers:
+        vars(handler)["handleError"] = functools.partial(on_error, handler.handleError)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            del vars(handler)["handleError"]
+    if faults:
+        raise faults[0] or RuntimeError("no reason given")
+
+
+def _handlers() -> set[logging.Handler]:
+    found: set[logging.Handler] = set()
+    logger: logging.Logger | None = _log
+    while logger:
+        found.update(logger.handlers)
+        logger = logger.parent if logger.propagate else None
+    return found

@@ -1,0 +1,123 @@
+"""Makes records of a row. The sums are taken on its device, and only the results are read."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers.arrays import Array, Ops
+from samplers.backends.array.statistics import Statistics
+from samplers.observing import Logits, View
+from samplers_trace import pieces
+from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord
+
+
+class Point(NamedTuple):
+    """Where a `log_logits` stands."""
+
+    top: int
+    after: str
+    is_final: bool
+
+
+def logits_records(view: View, logits: Logits, points: Sequence[Point]) -> list[LogitsRecord]:
+    xp = view.xp
+    x, best = _admitted(xp, logits.values)
+    statistics = Statistics(xp, x, best)
+    p, live = statistics.weights / xp.clip(statistics.total, 1, None), statistics.live
+    is_dropped = live[:-1] & ~live[1:]
+    columns = (
+        statistics.count[1:],
+        statistics.entropy[1:],
+        xp.sum(is_dropped),
+        xp.sum(xp.where(is_dropped, p[:-1], 0.0)),
+        xp.sum(abs(p[1:] - p[:-1])) / 2,
+    )
+    figures = zip(*(column[:, 0].tolist() for column in columns), strict=True)
+    ranked = _ranked(view, x[1:], p[1:], [point.top for point in points], logits.drawn)
+    return [
+        LogitsRecord(
+            view.request.name,
+            view.position,
+            number,
+            point.after,
+            point.is_final,
+            int(alive),
+            _rounded(entropy) if alive else 0.0,
+            dropped,
+            _rounded(removed),
+            _rounded(moved),
+            *candidates,
+        )
+        for number, (point, (alive, entropy, dropped, removed, moved), candidates) in enumerate(
+            zip(points, figures, ranked, strict=True)
+        )
+    ]
+
+
+def sequence_records(view: View) -> list[SequenceRecord]:
+    """None in a hook that is shown no tokens."""
+    (prompt, output), request = view.tokens(), view.request
+    if len(output) != view.position:
+        return []
+    texts = pieces.of(request.vocabulary, output)
+    record = SequenceRecord(
+        request=request.name,
+        position=view.position,
+        prompt=tuple(prompt),
+        prompt_text=pieces.join(pieces.of(request.vocabulary, prompt)),
+        tokens=tuple(output),
+        text=pieces.join(texts),
+        pieces=tuple(texts),
+        drafts=view.drafts,
+        end_tokens=request.vocabulary._end_tokens,
+    )
+    return [record]
+
+
+def _admitted(xp: Ops, x: Array) -> tuple[Array, Array]:
+    """NaN is dropped, and `+inf` takes all the mass. The best of each row comes too, finite."""
+    x = xp.where(x > -math.inf, x, -math.inf)
+    best = xp.max(x)
+    x = xp.where(x == math.inf, 0.0, xp.where(best == math.inf, -math.inf, x))
+    return x, xp.where(abs(best) < math.inf, best, 0.0)
+
+
+def _ranked(
+    view: View, x: Array, p: Array, tops: list[int], drawn: Array
+) -> list[tuple[tuple[Candidate, ...], tuple[Candidate, ...]]]:
+    """For each row: its leaders, and how the other rows' leaders and the drawn token fare in it."""
+    xp = view.xp
+    tokens = sorted({*_leaders(xp, x, max(tops)).flat, *drawn.tolist()} - {-1})
+    places, texts = xp.upload(np.array(tokens)), pieces.of(view.request.vocabulary, tokens)
+    rows = []
+    for values, shares in zip(x[:, places].tolist(), p[:, places].tolist(), strict=True):
+        order = sorted(range(len(tokens)), key=lambda n, values=values: -values[n])  # type: ignore[misc]
+        shares = [
+            _rounded(s) if v > -math.inf else None for v, s in zip(values, shares, strict=True)
+        ]
+        rows.append([Candidate(int(tokens[n]), texts[n], shares[n]) for n in order])
+    leaders = [
+        tuple(one for one in row[:top] if one.probability is not None)
+        for row, top in zip(rows, tops, strict=True)
+    ]
+    wanted = {one.token for top in leaders for one in top} | {*drawn.tolist()}
+    return [
+        (top, tuple(one for one in row[len(top) :] if one.token in wanted))
+        for row, top in zip(rows, leaders, strict=True)
+    ]
+
+
+def _leaders(xp: Ops, x: Array, count: int) -> Array:
+    """On the host, the ids of each row's `count` best tokens, found without sorting the row."""
+    vocab = x.shape[1]
+    count = min(count, vocab)
+    edge, ids = xp.largest(x, count)[:, -1:], xp.astype(xp.arange(vocab), "int32")
+    tiers = xp.astype(x > edge, "int32") + xp.astype(x >= edge, "int32")
+    return -np.array(xp.largest(tiers * vocab - ids, count).tolist()) % vocab
+
+
+def _rounded(value: float) -> float:
+    """Further digits are float32's noise, and would fill half of a file."""
+    return float(f"{max(value, 0.0):.6g}")

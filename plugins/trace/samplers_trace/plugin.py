@@ -1,0 +1,19 @@
+"""The entry point. It is imported whenever samplers is used."""
+
+from collections.abc import Callable
+
+from samplers import hookimpl
+from samplers_trace.rules import LogLogits, LogSequence
+
+
+@hookimpl
+def register_samplers(register: Callable[..., None]) -> None:
+    register(LogLogits)
+    register(LogSequence)
+
+
+@hookimpl
+def register_commands(register: Callable[..., None]) -> None:
+    from samplers_trace.explain import command
+
+    register("explain", command.configure)

@@ -1,0 +1,98 @@
+"""The two loggers."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from samplers import Chain, Sampler, Vocabulary
+from samplers.limits import Budget
+from samplers.observing import View
+from samplers.primitives import Observe, Observer, Primitive
+from samplers.rules.fields import Integer
+from samplers_trace import destinations, measuring
+
+_LEADERS = Budget("leading tokens in its log_logits together", 1024)
+_LABEL = 80  # characters for each sampler
+
+
+@dataclass(frozen=True)
+class LogLogits(Sampler):
+    """While tracing is on, record the leading tokens, the number alive and the entropy here.
+
+    It changes nothing, and may stand anywhere in a chain. The operator chooses where records go.
+    """
+
+    top: Annotated[Integer, Field(ge=1, le=100, description="How many tokens are recorded.")] = 10
+
+    def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
+        return [Observe(_LOGITS)]
+
+    def _spends(self) -> Mapping[Budget, int]:
+        return {_LEADERS: self.top}
+
+
+@dataclass(frozen=True)
+class LogSequence(Sampler):
+    """While tracing is on, record the token ids and the text so far.
+
+    It changes nothing, and may stand anywhere in a chain. The operator chooses where records go.
+    """
+
+    def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
+        return [Observe(_SEQUENCE)]
+
+
+def without_loggers(chain: Chain) -> Chain:
+    return Chain(*(sampler for sampler in chain if not _is_logger(sampler)))
+
+
+def _is_logger(sampler: Sampler) -> bool:
+    return isinstance(sampler, LogLogits | LogSequence)
+
+
+class _Logger(Observer):
+    def is_on(self) -> bool:
+        return destinations.any_is_on()
+
+
+class _LogitsLogger(_Logger):
+    def see(self, view: View) -> None:
+        logits = view.logits()
+        points = _points(view.request.chain, logits.are_masked)
+        destinations.send(measuring.logits_records(view, logits, points))
+
+
+class _SequenceLogger(_Logger):
+    def see(self, view: View) -> None:
+        destinations.send(measuring.sequence_records(view))
+
+
+_LOGITS, _SEQUENCE = _LogitsLogger(), _SequenceLogger()
+
+
+@functools.lru_cache(64)
+def _points(chain: Chain, are_masked: tuple[bool, ...]) -> list[measuring.Point]:
+    """Each `log_logits`, with the samplers in the order in which they act."""
+    grammar = [sampler for sampler in chain if Chain(sampler).has_grammar]
+    left = len(without_loggers(chain))
+    since: list[Sampler] = []
+    points: list[measuring.Point] = []
+    for sampler in chain:
+        if isinstance(sampler, LogLogits):
+            if are_masked[len(points)]:
+                since, grammar = grammar + since, []
+            left -= len(since)
+            points.append(measuring.Point(sampler.top, _label(since), is_final=not left))
+            since = []
+        elif not _is_logger(sampler) and not Chain(sampler).has_grammar:
+            since.append(sampler)
+    return points
+
+
+def _label(samplers: Iterable[Sampler]) -> str:
+    """A schema or a list of biases would otherwise fill every record."""
+    texts = map(str, samplers)
+    return " | ".join(t if len(t) <= _LABEL else t[: _LABEL - 4] + "...)" for t in texts)
