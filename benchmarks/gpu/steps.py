@@ -26,7 +26,14 @@ class Step(NamedTuple):
 def plan(dry_run: bool) -> list[Step]:
     python, flags = [sys.executable, "-m"], ["--dry-run"] if dry_run else []
     pytest = [*python, "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    core = [*pytest, "core/tests", "plugins/vllm/tests", "-k", "triton or cuda"]
+    core = [
+        *pytest,
+        "core/tests",
+        "plugins/vllm/tests",
+        "plugins/trace/tests/test_loggers.py",
+        "-k",
+        "triton or cuda",
+    ]
     core += ["--continue-on-collection-errors"]
     core += [f"--ignore=core/tests/test_{name}.py" for name in ("cpu_runtime", "triton_compiles")]
     if dry_run:

@@ -82,6 +82,17 @@ GRAMMARS = [
 
 CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS
 
+# These run with and without loggers. Each has a seed, and a prompt by which its records are found.
+TRACED = [
+    Request("", "0", 6, seed=1),
+    Request(f"{FEW} | dry(0.3) | top_k(9) | temperature(1.2)", "1abcacbabca", 8, seed=2),
+    Request("xtc(0.5, 0.02) | top_k(8) | xtc(0.5, 0.1)", "2", 8, seed=3),
+    Request("temperature(2) | frequency_penalty(1) | top_p(0.5)", "3", 8, seed=4),
+    Request("top_k(9) | mirostat(3, 0.5)", "4", 8, seed=5),
+    Request(f"{REGEX} | top_k(3)", "5", 8, seed=6),
+    Request("repetition_penalty(2) | temperature(0)", "6é", 6, seed=7),
+]
+
 
 def name(request):
     short = request.chain.replace(FEW, "few").replace(SCHEMA, "schema").replace(LARK, "lark")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from . import cases, checks
+from . import cases, checks, traces
 from .driver import Request
 
 
@@ -17,6 +17,15 @@ class Conformance:
     @pytest.mark.parametrize("case", cases.CASES, ids=cases.name)
     def test_case(self, replies, case):
         checks.assert_conforms(case, replies[case])
+
+    @pytest.fixture
+    def trace_file(self, tmp_path, monkeypatch):
+        """What `SAMPLERS_TRACE` names. An engine in another process needs its own fixture."""
+        monkeypatch.setenv("SAMPLERS_TRACE", str(tmp_path / "trace.jsonl"))
+        return tmp_path / "trace.jsonl"
+
+    def test_loggers_record_the_oracles_figures_and_change_no_output(self, engine, trace_file):
+        traces.assert_traced(engine, trace_file, cases.TRACED)
 
     def test_a_seed_repeats_in_any_company(self, engine):
         first, other = (Request("temperature(2)", max_tokens=8, seed=seed) for seed in (5, 6))

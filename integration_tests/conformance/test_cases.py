@@ -7,7 +7,7 @@ import pytest
 
 import oracle
 import samplers
-from integration_tests.conformance import cases, checks, tokens
+from integration_tests.conformance import cases, checks, tokens, traces
 from integration_tests.conformance.driver import Reply
 from samplers import hooks
 
@@ -23,7 +23,8 @@ def by_the_oracle(request):
 
 
 def test_every_built_in_sampler_has_a_case():
-    used = {type(sampler) for case in cases.CASES for sampler in samplers.parse(case.chain)}
+    chains = [case.chain for case in [*cases.CASES, *map(traces.with_loggers, cases.TRACED)]]
+    used = {type(sampler) for chain in chains for sampler in samplers.parse(chain)}
     built_in = {
         kind for kind in hooks.samplers().values() if kind.__module__.startswith("samplers")
     }

@@ -30,12 +30,17 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, str(page), "exec"), namespace)
 
 
-@pytest.mark.parametrize("arguments", [c for p in RUN_HERE for c in commands(p)], ids=" ".join)
-def test_commands_run(arguments, capsys, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    shorter = ["--max-tokens", "4"] if arguments[0] == "generate" else []
-    assert cli.main([*arguments, *shorter]) == 0
-    assert capsys.readouterr().out.strip()
+@pytest.mark.parametrize("page", list(filter(commands, RUN_HERE)), ids=lambda p: p.name)
+def test_commands_run(page, capsys, monkeypatch, tmp_path):
+    """In order, and in a folder that looks like the checkout but takes what they write."""
+    for entry in ROOT.iterdir():
+        if entry.is_dir():
+            (tmp_path / entry.name).symlink_to(entry)
+    monkeypatch.chdir(tmp_path)
+    for arguments in commands(page):
+        generates = arguments[0] in ("generate", "explain") and "--from" not in arguments
+        assert cli.main([*arguments, *["--max-tokens", "4"] * generates]) == 0, arguments
+        assert capsys.readouterr().out.strip()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -17,7 +17,7 @@ class Server:
     model = "tiny"
 
     def __init__(self, url, log):
-        self.url, self.log = url, log
+        self.url, self.log, self.trace = url, log, log.with_name("trace.jsonl")
         self.http = httpx.Client(base_url=url, timeout=600, trust_env=False)
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
 

@@ -46,6 +46,7 @@ def serve(model_folder, log_folder, *flags):
     paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     # Both are for `Inspection`: where to import it from, and the route that calls it.
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "VLLM_SERVER_DEV_MODE": "1"}
+    env["SAMPLERS_TRACE"] = str(server.trace)
     with server.log.open("w") as log:
         process = subprocess.Popen(
             [*command, *COMMON, *flags], env=env, stdout=log, stderr=log, start_new_session=True

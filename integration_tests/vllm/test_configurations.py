@@ -11,7 +11,7 @@ import pytest
 
 import oracle
 import samplers
-from integration_tests.conformance import cases, tokens
+from integration_tests.conformance import cases, tokens, traces
 from integration_tests.conformance.checks import TOLERANCE, assert_conforms, expected, steps
 from integration_tests.conformance.driver import Request
 from integration_tests.vllm import grammar_rules, history_rules, serving
@@ -53,6 +53,9 @@ class Configuration:
             replies = server.engine(requests)
         for request, reply in zip(requests, replies, strict=True):
             assert_conforms(request, reply)
+
+    def test_the_loggers(self, server):
+        traces.assert_traced(server.engine, server.trace, list(filter(self.can_run, cases.TRACED)))
 
     def really_happening(self, server):
         return contextlib.nullcontext()

@@ -12,7 +12,9 @@ def engine(server):
 
 
 class TestConformance(Conformance):
-    pass
+    @pytest.fixture
+    def trace_file(self, server):
+        return server.trace
 
 
 def test_greedy_output_under_history_rules_equals_transformers(engine, model_folder):
