@@ -1,0 +1,379 @@
+"""The HTML report, in headless Chromium. A console error or a request fails any test."""
+
+import dataclasses
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from samplers import cli
+from samplers_trace import Candidate, LogitsRecord, Trace
+from samplers_trace.explain import report
+from samplers_trace.explain.story import Step, Story, candidates, has_changed, story_of
+
+BROWSERS = "chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+]
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 700}
+CHAINS = "top_k(6) | temperature(0.7) | top_k(50)", "temperature(3)"
+READ_CARDS = """cards => cards.map(card => ({
+    name: card.querySelector("summary b").textContent,
+    effect: card.querySelector(".effect").textContent,
+    rows: [...card.querySelectorAll(".candidate")].map(row => {
+        const width = name => row.querySelector(name)?.getBoundingClientRect().width;
+        return {
+            token: Number(row.dataset.token),
+            won: row.querySelector(".star") !== null,
+            was: [row.querySelector(".was")?.textContent, width(".before") / width(".bars")],
+            now: [row.querySelector(".now").textContent, width(".after") / width(".bars")],
+        };
+    }),
+}))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    path = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if path is None:
+        pytest.skip(f"none of these browsers is on PATH: {', '.join(BROWSERS)}")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all the tests, since opening it takes longer than most of them."""
+    page, faults, requests = browser.new_page(has_touch=True), [], []
+    page.set_default_timeout(10_000)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.context.on("request", lambda request: requests.append(request.url))
+    return page, faults, requests
+
+
+@pytest.fixture
+def visit(tab):
+    page, faults, requests = tab
+    faults.clear()
+    requests.clear()
+    opened = []
+
+    def visit(path, screen=DESKTOP, color_scheme="light"):
+        opened.append(path.as_uri())
+        page.set_viewport_size(screen)
+        page.emulate_media(color_scheme=color_scheme)
+        page.goto(path.as_uri())
+        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        return page
+
+    yield visit
+    page.goto("about:blank")
+    assert faults == []
+    assert requests == opened
+
+
+@pytest.fixture
+def show(visit, tmp_path):
+    def show(*stories, **options):
+        path = tmp_path / "report.html"
+        path.write_text(report.page(stories), encoding="utf-8")
+        return visit(path, **options)
+
+    return show
+
+
+@pytest.fixture(scope="module")
+def real(browser, tmp_path_factory):
+    """A folder with the reports of one chain and of two, and the stories behind them."""
+    pytest.importorskip("transformers")
+    from integration_tests.conformance import model
+
+    folder = tmp_path_factory.mktemp("report")
+    saved = str(folder / "trace.jsonl")
+    options = ["--model", str(model.write(folder)), "--seed", "1", "--max-tokens", "24"]
+    options += ["--chain", CHAINS[0], "--chain", CHAINS[1], "--trace", saved]
+    assert cli.main(["explain", *options, "--html", str(folder / "two.html"), "the cat"]) == 0
+    trace = Trace.load(saved)
+    options = ["--from", saved, "--request", trace.requests[0], "--html", str(folder / "one.html")]
+    assert cli.main(["explain", *options]) == 0
+    return folder, [story_of(trace, request) for request in trace.requests]
+
+
+def record(point, after, shares, piece="a", **fields):
+    """Token `n` has `shares[n]`, and token 0 reads `piece`."""
+    every = [Candidate(n, "bcd"[n - 1] if n else piece, share) for n, share in enumerate(shares)]
+    top = tuple(one for one in every if one.probability is not None)
+    others = tuple(one for one in every if one.probability is None)
+    plain = LogitsRecord("r", 0, point, after, bool(point), len(top), 1, 0, 0, 0, top, others)
+    return dataclasses.replace(plain, **fields)
+
+
+MODEL = record(0, "", [0.4, 0.4, 0.2])
+CUT = record(1, "top_k(2)", [0.5, 0.5, None], dropped=1, removed=0.2, moved=0.2)
+
+
+def story(*records, tokens=(0,), name="r", prompt=""):
+    steps = [Step(n, token, "a", "a", list(records)) for n, token in enumerate(tokens)]
+    return Story(name, prompt, steps)
+
+
+def selected(page):
+    """The index of the selected token in each text."""
+    ids = [box.get_attribute("aria-activedescendant") for box in page.get_by_role("listbox").all()]
+    chosen = page.locator(".token[aria-selected=true]").all()
+    assert [token.get_attribute("id") for token in chosen] == ids
+    return [int(name.split("-")[1]) for name in ids]
+
+
+def scrolls_sideways(page):
+    boxes = page.locator("html, .text, .stages, .summary")
+    return boxes.evaluate_all("all => all.some(box => box.scrollWidth > box.clientWidth)")
+
+
+def assert_share(text, share):
+    if 0 < share < 1e-4:
+        assert text == "<0.01%"
+    else:
+        assert float(text.strip(">%")) / 100 == pytest.approx(share, rel=0.006, abs=6e-5)
+
+
+def assert_bar(shown, share, full):
+    text, width = shown
+    if share is None:
+        assert (text, width) == ("dropped", 0)
+    else:
+        assert_share(text, share)
+        assert width == pytest.approx(share / full, abs=0.02)
+
+
+def assert_bars(page, step):
+    for closed in page.locator(".stage:not([open]) summary").element_handles():
+        closed.click()
+    cards = page.locator(".stage").evaluate_all(READ_CARDS)
+    shares = [{one.token: one.probability for one in candidates(r)} for r in step.records]
+    full = max(share or 0 for stage in shares for share in stage.values())
+    assert [card["name"] for card in cards] == ["the model", *CHAINS[0].split(" | ")]
+    for card, logged, was, now in zip(cards, step.records, [{}, *shares], shares, strict=False):
+        assert f"{logged.alive:,} alive" in card["effect"]
+        assert ("no change" in card["effect"]) == (bool(was) and not has_changed(logged))
+        if logged.dropped:
+            assert_share(card["effect"].split("removed ")[1], logged.removed)
+        assert {row["token"] for row in card["rows"]} == {n for n in now if now[n] or was.get(n)}
+        assert [row["token"] for row in card["rows"] if row["won"]] == [step.token]
+        for row in card["rows"]:
+            assert_bar(row["now"], now[row["token"]], full)
+            if was:
+                assert_bar(row["was"], was[row["token"]], full)
+
+
+def test_bars_equal_the_trace_by_mouse_and_by_keyboard(real, visit):
+    folder, (told, _) = real
+    page = visit(folder / "one.html")
+    assert selected(page) == [0]
+    assert_bars(page, told.steps[0])
+    page.locator(".token").nth(5).click()
+    assert_bars(page, told.steps[5])
+    page.get_by_role("listbox").press("ArrowRight")
+    assert selected(page) == [6]
+    assert_bars(page, told.steps[6])
+
+
+def test_summary_points_out_an_idle_sampler(real, visit):
+    folder, (told, _) = real
+    page = visit(folder / "one.html", color_scheme="dark")
+    assert page.locator(".notice").all_inner_texts() == ["top_k(50) never changed anything."]
+    rows = page.locator(".summary tbody tr").all()
+    for row, summary in zip(rows, told.summaries(), strict=True):
+        name, changed, _, _, removed, moved = row.locator("th, td").all_inner_texts()
+        assert (name, changed) == (summary.samplers, f"{summary.changed} of {summary.steps}")
+        assert_share(removed, summary.removed)
+        assert_share(moved, summary.moved)
+
+
+def test_two_chains_stand_side_by_side(real, visit):
+    folder, (a, b) = real
+    page = visit(folder / "two.html")
+    parting = next(x.position for x, y in zip(a.steps, b.steps, strict=False) if x.token != y.token)
+    left, right = (text.bounding_box() for text in page.get_by_role("listbox").all())
+    assert left["y"] == right["y"]
+    assert left["x"] + left["width"] < right["x"]
+    marked = page.locator("[data-parting]").evaluate_all("all => all.map(token => token.id)")
+    assert marked == [f"t0-{parting}", f"t1-{parting}"]
+    page.locator("#t1-9").click()
+    assert selected(page) == [9, 9]
+    page.get_by_role("button", name=f"position {parting}").click()
+    assert selected(page) == [parting, parting]
+
+
+def test_two_chains_stack_on_a_phone(real, visit):
+    page = visit(real[0] / "two.html", screen=PHONE)
+    upper, lower = (one.bounding_box() for one in page.locator(".story").all())
+    assert upper["y"] + upper["height"] <= lower["y"]
+    assert not scrolls_sideways(page)
+
+
+def test_a_phone_shows_the_token_and_its_bars_together(show):
+    page = show(story(MODEL, CUT, tokens=[0] * 600), screen=PHONE)
+
+    def assert_both_in_sight(index):
+        token, bars = (page.locator(one).bounding_box() for one in (f"#t0-{index}", ".inspector"))
+        assert selected(page) == [index]
+        assert 0 <= token["y"] <= bars["y"] - token["height"]
+        assert bars["y"] + bars["height"] <= 701
+
+    page.locator("#t0-3").tap()
+    page.get_by_role("button", name="Next token").tap()
+    assert_both_in_sight(4)
+    page.get_by_role("listbox").press("End")
+    assert_both_in_sight(599)
+
+
+def test_keys(show):
+    texts = ["a", " b", "\n", "a", " b", "\n"]
+    page = show(Story("r", "", [Step(n, 0, t, t, [MODEL, CUT]) for n, t in enumerate(texts)]))
+    assert page.locator("main [tabindex]").count() == 1
+    moves = [("ArrowLeft", 0), ("ArrowRight", 1), ("ArrowDown", 4), ("ArrowUp", 1), ("End", 5)]
+    for key, index in [*moves, ("ArrowRight", 5), ("ArrowLeft", 4), ("Home", 0)]:
+        page.get_by_role("listbox").press(key)
+        assert selected(page) == [index], key
+
+
+def test_colours_follow_the_switch(show):
+    page = show(story(MODEL, CUT))
+    token = page.locator(".token")
+    for name, label, shade in ("model", "a, 40%", "20-50"), ("chain", "a, 50%", "50-80"):
+        page.get_by_role("radio", name=name).check()
+        key = page.locator(".shades").get_by_text(re.compile(shade.replace("-", ".")))
+        assert token.get_attribute("aria-label") == label
+        assert token.get_attribute("class") == f"token {key.get_attribute('class')}"
+
+
+def test_plot_selects_and_marks_a_token(show):
+    page = show(story(MODEL, CUT, tokens=[0] * 10))
+    plot = page.locator(".plot svg")
+    assert {"Entropy (nats)", "Tokens alive (log scale)"} <= {
+        *plot.locator("text").all_text_contents()
+    }
+    at = float(plot.locator(".axis text").get_by_text("6", exact=True).get_attribute("x"))
+    plot.click(position={"x": at + 3, "y": 50})
+    assert selected(page) == [6]
+    assert float(plot.locator(".cursor circle").first.get_attribute("cx")) == at
+
+
+def test_blank_and_partial_tokens_can_be_selected(show):
+    parts = [(" ", " ", "␣"), ("\n", "\n", "↵"), ("\t", "\t", "⇥"), ("\u200d", "\u200d", "U+200D")]
+    parts += [("<0xE3><0x81>", "", "<0xE3><0x81>"), ("<0x82>", "あ", "<0x82>")]
+    steps = [Step(n, n, piece, text, []) for n, (piece, text, _) in enumerate(parts)]
+    page = show(Story("r", "", steps))
+    assert page.get_by_role("listbox").text_content() == " \n\tあ"
+    for token, (_, _, label) in zip(page.locator(".token").all(), parts, strict=True):
+        assert token.bounding_box()["width"] >= 6
+        token.click()
+        assert label in page.locator(".outcome .piece").inner_text()
+
+
+HOSTILE = [
+    ("</script><script>console.error(1)</script>", "</script><script>console.error(1)</script>"),
+    ("<!--<script>", "<!--<script>"),
+    ("<img/src=x>&amp;$data${script}", "<img/src=x>&amp;$data${script}"),
+    ("\0\x1b\r\x85\u2028", "⟨U+0000⟩⟨U+001B⟩⟨U+000D⟩⟨U+0085⟩⟨U+2028⟩"),
+    ("\u202ea\u2066\ud800", "⟨U+202E⟩a⟨U+2066⟩⟨U+D800⟩"),
+    ("w" * 300, "w" * 300),
+]
+
+
+@pytest.mark.parametrize(("text", "shown"), HOSTILE, ids=range(len(HOSTILE)))
+def test_text_stays_text(show, text, shown):
+    records = [record(0, "", [1.0], text), record(1, text, [1.0], text)]
+    page = show(*[Story(text, text, [Step(0, 0, text, text, records)])] * 3, screen=PHONE)
+    places = "#chooser option", "h2 bdi", ".prompt bdi", ".outcome bdi", ".candidate bdi"
+    for place in (*places, ".stage summary bdi", ".summary bdi"):
+        assert page.locator(place).first.text_content() in (shown, shown[-200:]), place
+    page.locator(".prompt summary").click()
+    assert page.locator("script, img").count() == 2
+    assert page.locator("main").text_content().isprintable()
+    assert not scrolls_sideways(page)
+
+
+OPEN = dataclasses.replace(CUT, is_final=False)
+DEAD = record(1, "ban()", [None] * 3, dropped=3, removed=1, moved=0.5, entropy=0)
+LATE = record(2, "temperature(0)", [1.0, None, None], dropped=1, removed=0.5, moved=0.5)
+PARTIAL = {
+    "no sequence": (story(MODEL, CUT, tokens=[None]), "does not say which token won", "★"),
+    "no logits": (story(), "no record of the logits", "alive"),
+    "unlisted winner": (story(MODEL, CUT, tokens=[9]), "not among the recorded", "chain 0%"),
+    "model only": (story(MODEL), "model 40%", "chain"),
+    "end only": (story(dataclasses.replace(CUT, point=0)), "chain 50%", "model"),
+    "samplers follow": (story(MODEL, OPEN), "last logger 50%", "chain"),
+    "first lost": (story(CUT, LATE), "first logger 50%", "model"),
+    "middle lost": (story(MODEL, LATE), "were lost", "3 → 1"),
+    "none alive": (story(MODEL, DEAD), "No token is alive", "no change"),
+    "no steps": (story(tokens=[]), "no tokens", "position"),
+}
+
+
+@pytest.mark.parametrize(("told", "said", "unsaid"), PARTIAL.values(), ids=PARTIAL)
+def test_partial_traces(show, told, said, unsaid):
+    text = show(told).locator("body").inner_text()
+    assert said in text
+    assert not re.search(f"{unsaid}|NaN|undefined|null|false|Infinity", text)
+
+
+def test_lost_records_leave_a_gap(show):
+    steps = [Step(n, 0, "a", "a", [] if n == 1 else [MODEL, CUT]) for n in range(4)]
+    page = show(Story("r", "", steps))
+    assert page.locator(".token.shade-unknown").get_attribute("id") == "t0-1"
+    assert re.findall("[ML]", page.locator(".line").first.get_attribute("d")) == [*"MML"]
+
+
+COMPARED = [
+    ([0, 0, 1], [0, 0, 2], "The texts part at position 2"),
+    ([0, 1], [0, 1], "Both have the same 2 recorded tokens."),
+    ([0, None], [0, 1], "Both have the same 1 recorded token, and one has more."),
+    ([], [0], "The trace has too few tokens to compare the texts."),
+]
+
+
+@pytest.mark.parametrize(("a", "b", "finding"), COMPARED)
+def test_comparison(show, a, b, finding):
+    page = show(story(MODEL, CUT, tokens=a), story(MODEL, CUT, tokens=b))
+    assert page.locator(".comparison").text_content() == finding
+
+
+def test_many_requests_are_chosen_from(show):
+    page = show(
+        *(story(MODEL, CUT, tokens=[0] * n, name=f"r{n}", prompt=f"{n}") for n in (1, 2, 4))
+    )
+    assert page.locator(".token").count() == 1
+    page.locator("select").first.select_option(label="r4")
+    assert page.locator(".token").count() == 4
+    page.locator("select").last.select_option(label="r2")
+    assert page.locator(".token").count() == 6
+    assert "The prompts differ." in page.locator(".comparison").inner_text()
+
+
+def test_no_requests(show):
+    assert "no requests" in show().locator("main").inner_text()
+
+
+def test_two_chains_of_2000_tokens_are_under_5_mb():
+    """Harder than real text: each of six samplers moves each of 14 candidates, at every step."""
+    random = np.random.default_rng(0)
+
+    def step(position):
+        tokens = random.choice(20_000, 14, replace=False).tolist()
+        records = []
+        for point, shares in enumerate(random.dirichlet([0.5] * 14, 7).tolist()):
+            top = tuple(Candidate(n, f" w{n}", p) for n, p in zip(tokens, shares, strict=True))
+            figures = 49_152, shares[0], 1_000, shares[1], shares[2]
+            records.append(LogitsRecord("r", position, point, f"s{point}", True, *figures, top, ()))
+        return Step(position, tokens[0], f" w{tokens[0]}", f" w{tokens[0]}", records)
+
+    long = Story("r", "", [step(position) for position in range(2000)])
+    assert len(report.page([long, long]).encode()) < 5_000_000
