@@ -231,13 +231,8 @@ class Batch:
         return lineup
 
     def _watch(self, xp: Ops, requests: list[_Request]) -> Watch:
-        backend, memory = self._backend, self._memory
-
-        def make_plan(rows: Sequence[Row], logits: Any) -> Plan:
-            return backends.choose(backend, xp, logits).plan(xp, rows, logits, memory)
-
         masked = [number for number, request in enumerate(requests) if request.constraint]
-        return Watch(xp, [request.watched for request in requests], masked, make_plan)
+        return Watch(xp, [r.watched for r in requests], masked, self._backend, self._memory)
 
     def _inputs(
         self, lineup: _Lineup, logits: Any, drafts: Any, given: History | None

@@ -23,8 +23,8 @@ class NoLiveTokenError(SamplerError):
 
 
 def warn(message: str) -> None:
-    """From within a step, where a filter that makes errors of warnings must not fail the batch."""
-    with contextlib.suppress(RuntimeWarning):
+    """From within a step, which neither a filter nor a broken log behind `warnings` may fail."""
+    with contextlib.suppress(Exception):
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

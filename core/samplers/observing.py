@@ -8,23 +8,24 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import secrets
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers import backends
 from samplers.arrays import Array, Ops, dtype_name
-from samplers.backends.interface import Masks, Plan, Program, Row
+from samplers.backends.interface import Masks, Program, Row, Tap
 from samplers.chain import Chain
 from samplers.errors import warn
 from samplers.history import PER_ROW, History
+from samplers.memory import Memory
 from samplers.primitives import Observer
 from samplers.vocabulary import Vocabulary
 
-MakePlan = Callable[[Sequence[Row], Array], Plan]
-
-_NOTHING = Program((), greedy=False)
+_START = Tap(None, Program((), greedy=False), None)
 
 
 def new_name() -> str:
@@ -44,10 +45,10 @@ class Watched:
 
 
 class Logits(NamedTuple):
-    """One row at several points of its chain, on its device and in at least float32."""
+    """One row at several points of its chain, on its device: at least float32, no NaN or `+inf`."""
 
-    values: Array  # the row as it came, and then at each place where the observer stands
-    are_masked: tuple[bool, ...]  # for each of those places: whether the chain's grammar has acted
+    values: Array  # the row as it came, and then at each point
+    are_masked: tuple[bool, ...]  # for each point: whether the chain's grammar has acted
     drawn: Array  # one token: that which `Batch.draw` gives. An engine may draw another
 
 
@@ -56,51 +57,76 @@ class View:
 
     def __init__(self, step: _Step, number: int, request: Watched, observer: Observer) -> None:
         self._step, self._number, self._observer = step, number, observer
-        self.request, self.xp = request, step.xp
+        self.request, self.xp = request, step.watch.xp
         _, _, prompt_end, end, self._draft_start, draft_end = step.columns[:, number].tolist()
         self.drafts: int = max(draft_end - self._draft_start, 0)
         self.position: int = end - prompt_end + self.drafts
 
     def tokens(self) -> tuple[list[int], list[int]]:
         """The prompt and the output, drafts included."""
-        prompt, output = self._step.tokens_of(self._number)
-        start = self._draft_start
-        drafts = self._step.history.drafts[start : start + self.drafts] if self.drafts else None
-        return prompt, output if drafts is None else output + drafts.tolist()
+        step, first = self._step, self._draft_start
+        slot, start, prompt_end, end, _, _ = step.columns[:, self._number].clip(0).tolist()
+        tokens = step.tokens[slot, start:end].tolist()
+        drafts = step.history.drafts[first : first + self.drafts].tolist() if self.drafts else []
+        return tokens[: prompt_end - start], tokens[prompt_end - start :] + drafts
 
-    def logits(self) -> Logits:
-        row = self.request.row
-        taps = [tap.before for tap in row.program.taps if tap.observer is self._observer]
-        # No two rows may update one memory.
-        programs = list(dict.fromkeys([_NOTHING, *taps, row.program.bare or row.program]))
-        values, drawn = self._step.run(self._number, [row._replace(program=p) for p in programs])
-        places = self.xp.upload(np.array([0, *map(programs.index, taps)]))
-        return Logits(values[places], tuple(tap.mask is not None for tap in taps), drawn[-1:])
+    def logits(self, points: Sequence[int]) -> Logits:
+        """`points` are among the places where the observer stands, which count from 0."""
+        xp, row = self.xp, self.request.row
+        ours = [tap for tap in row.program.taps if tap.observer is self._observer]
+        taps = [_START, *(ours[point] for point in points), row.program.taps[-1]]
+        rows = [Row(tap.before, row.key, 0) for tap in taps]
+        values, draw = self._step.run(self._number, rows)
+        values = _admitted(xp, values)
+        if row.program.draw:
+            is_drawing = xp.upload(np.array([tap.draw is not None for tap in taps]))[:, None]
+            values = xp.where(is_drawing, self._odds(values[-1:]), values)
+        are_masked = tuple(tap.before.mask is not None for tap in taps[1:-1])
+        return Logits(values[:-1], are_masked, draw(values)[-1:])
+
+    def _odds(self, x: Array) -> Array:
+        from samplers.backends.array import draws
+
+        xp, (program, _, slot) = self.xp, self.request.row
+        step: Any = program.draw
+        slots, position = xp.upload(np.array([slot])), xp.upload(np.array([[self.position]]))
+        start = xp.upload(np.array([[min(step.start, 1e38)]], np.float32))
+        return draws.odds(xp, x, step, self._step.watch.memory.recall(xp, slots, position, start))
+
+
+def _admitted(xp: Ops, x: Array) -> Array:
+    """NaN is dropped, and `+inf` takes all the mass."""
+    x = xp.where(x > -math.inf, x, -math.inf)
+    return xp.where(x == math.inf, 0.0, xp.where(xp.max(x) == math.inf, -math.inf, x))
 
 
 class Watch:
-    """The watched rows of one lineup."""
+    """The watched rows of one lineup. `masked` are the numbers of the rows with a mask."""
 
     def __init__(
-        self, xp: Ops, requests: Sequence[Watched | None], masked: list[int], make_plan: MakePlan
+        self,
+        xp: Ops,
+        requests: Sequence[Watched | None],
+        masked: list[int],
+        backend: str | None,
+        memory: Memory,
     ) -> None:
-        """`masked` are the numbers of the rows with a mask."""
-        self._xp, self._step = xp, functools.partial(_Step, xp, make_plan, masked)
-        self._rows: dict[Observer, list[tuple[int, Watched]]] = {}
+        self.xp, self.masked, self.backend, self.memory = xp, masked, backend, memory
+        self._rows: dict[Observer, dict[int, Watched]] = {}
         for number, request in enumerate(requests):
-            taps = request.row.program.taps if request else ()
-            for observer in dict.fromkeys(tap.observer for tap in taps):
-                self._rows.setdefault(observer, []).append((number, request))  # type: ignore[arg-type]
+            for tap in request.row.program.taps if request else ():
+                if request and tap.observer:
+                    self._rows.setdefault(tap.observer, {})[number] = request
 
     def look(self, logits: Array, history: History, masks: Masks | None, tokens: Array) -> None:
         """`tokens`, unless None, are read in place of the history's."""
         for observer, rows in self._rows.items():
             if not observer.is_on():
                 continue
-            step = self._step(logits, history, masks, history.tokens if tokens is None else tokens)
-            for number, request in rows:
+            step = _Step(self, logits, history, masks, history.tokens if tokens is None else tokens)
+            for number, request in rows.items():
                 try:
-                    with self._xp.quiet():
+                    with self.xp.quiet():
                         view = View(step, number, request, observer)
                         if view.position >= 0:  # or the engine is still reading the prompt
                             observer.see(view)
@@ -112,9 +138,7 @@ class Watch:
 
 @dataclasses.dataclass
 class _Step:
-    xp: Ops
-    make_plan: MakePlan
-    masked: list[int]
+    watch: Watch
     logits: Array
     history: History
     masks: Masks | None
@@ -125,14 +149,9 @@ class _Step:
         """The history's fields for each row, on the host. This waits for a device."""
         return np.array([getattr(self.history, name).tolist() for name in PER_ROW], np.int64)
 
-    def tokens_of(self, number: int) -> tuple[list[int], list[int]]:
-        slot, start, prompt_end, end, _, _ = self.columns[:, number].clip(0).tolist()
-        tokens = self.tokens[slot, start:end].tolist()
-        return tokens[: prompt_end - start], tokens[prompt_end - start :]
-
-    def run(self, number: int, rows: Sequence[Row]) -> tuple[Array, Array]:
-        """Copies of one row of the logits after each of `rows`' programs, and their draws."""
-        xp, copies = self.xp, [number] * len(rows)
+    def run(self, number: int, rows: Sequence[Row]) -> tuple[Array, Callable[[Array], Array]]:
+        """Copies of one row of the logits after each of `rows`' programs, and how to draw."""
+        watch, xp, copies = self.watch, self.watch.xp, [number] * len(rows)
         values = self.logits[xp.upload(np.array(copies))]
         values = values if dtype_name(values) == "float64" else xp.astype(values, "float32")
         history = dataclasses.replace(
@@ -142,8 +161,8 @@ class _Step:
         )
         masks = None
         if self.masks and (count := sum(row.program.mask is not None for row in rows)):
-            entry = int(self.masks.entries[self.masked.index(number)].item())
+            entry = int(self.masks.entries[watch.masked.index(number)].item())
             masks = Masks(self.masks.table, np.full(count, entry))
-        plan = self.make_plan(rows, values)
+        plan = backends.choose(watch.backend, xp, values).plan(xp, rows, values, watch.memory)
         values = plan.process(xp.writable(values), history, masks)
-        return values, plan.draw(values, history)
+        return values, lambda final: plan.draw(final, history)

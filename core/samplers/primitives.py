@@ -317,9 +317,10 @@ class Observer(abc.ABC):
 
 @dataclass(frozen=True)
 class Observe(Primitive):
-    """Show `observer` the row as it stands here, and change nothing. It may follow a `Draw`.
+    """Show `observer` the row as it stands here, and change nothing.
 
-    A `Mask` acts before all other steps, so only what precedes them all sees the row without it.
+    After a `Draw` it sees the logits from which that draws. A `Mask` acts before all other steps,
+    so only what precedes them all sees the row without it.
     """
 
     observer: Observer

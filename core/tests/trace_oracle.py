@@ -17,10 +17,14 @@ def with_loggers(chain, top=10):
 
 
 def rows(request, logits):
-    """The row before the chain, and after each of its samplers."""
+    """The row before the chain, and after each of its samplers; for one that draws, its odds."""
     chain = list(request.chain)
     leads = [samplers.Chain(*chain[:count]) for count in range(len(chain) + 1)]
-    return [oracle.run(dataclasses.replace(request, chain=lead), logits) for lead in leads]
+    found = [oracle.run(dataclasses.replace(request, chain=lead), logits) for lead in leads]
+    for name, sampler, step in oracle.steps(request):
+        if name in oracle.ODDS:
+            found[-1] = oracle.ODDS[name](sampler, found[-2], step, 0.0)
+    return found
 
 
 def assert_records(records, expected_rows, top=10, tolerance=2e-5):
@@ -30,7 +34,7 @@ def assert_records(records, expected_rows, top=10, tolerance=2e-5):
         where = f"point {point}, after {record.after}"
         counts = record.point, record.alive, record.dropped, len(record.top)
         assert counts == (point, live(x).sum(), is_dropped.sum(), min(top, live(x).sum())), where
-        found = [record.entropy, record.removed, record.moved]
+        found = [record.entropy, record.removed_mass, record.moved_mass]
         wanted = [oracle.entropy(x), earlier[is_dropped].sum(), abs(p - earlier).sum() / 2]
         found += [one.probability for one in record.top]
         wanted += [*np.sort(p)[::-1][: len(record.top)]]

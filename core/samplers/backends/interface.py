@@ -23,22 +23,21 @@ class Program:
     steps: tuple[Primitive, ...]
     greedy: bool
     mask: Mask | None = None  # acts before the steps
-    # These are no concern of a backend's.
-    taps: tuple[Tap, ...] = ()
-    bare: Program | None = None  # the same without them, which those at its end share
+    taps: tuple[Tap, ...] = ()  # no concern of a backend's. If any, the last is at the end
 
     @classmethod
     def of(cls, lowered: Sequence[Primitive], greedy: bool) -> Program:
         mask = next((step for step in lowered if isinstance(step, Mask)), None)
-        steps: list[Primitive] = []
-        taps, so_far = [], cls((), greedy)
+        steps = tuple(step for step in lowered if not isinstance(step, Mask | Observe))
+        taps, here = [], Tap(None, cls((), greedy), None)
         for step in lowered:
             if isinstance(step, Observe):
-                taps.append(Tap(step.observer, so_far))
+                taps.append(here._replace(observer=step.observer))
             else:
-                steps += [] if step is mask else [step]
-                so_far = cls(tuple(steps), greedy, mask)
-        return dataclasses.replace(so_far, taps=tuple(taps), bare=so_far) if taps else so_far
+                draw = step if isinstance(step, Draw) else here.draw
+                done = here.before.steps + (() if step is mask or step is draw else (step,))
+                here = Tap(None, cls(done, greedy, mask), draw)
+        return cls(steps, greedy, mask, (*taps, here) if taps else ())
 
     @functools.cached_property
     def reach(self) -> int:
@@ -52,8 +51,11 @@ class Program:
 
 
 class Tap(NamedTuple):
-    observer: Observer
-    before: Program  # all that precedes it
+    """A place in a program."""
+
+    observer: Observer | None
+    before: Program  # all that precedes it, but for a draw
+    draw: Draw | None  # if one precedes it
 
 
 def _reach(step: Primitive) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import mlx.core as mx
 
 from samplers import Batch, Chain, ChainLike, History, SamplerError, Vocabulary, parse
+from samplers.observing import new_name
 from samplers.token_store import as_tokens
 from samplers_mlx.seeds import seed_or_random
 
@@ -39,10 +40,11 @@ class Generation:
         self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self._end_tokens)
         self.restart()
 
-    def restart(self) -> None:
+    def restart(self, name: str | None = None) -> None:
         self._batch.remove(_KEY)
         seed = seed_or_random(self._seed)
-        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self._end_tokens)
+        self._name: str = name or new_name()
+        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self._end_tokens, name=self._name)
         self._first: int | None = None  # how many tokens the first call had, all of them prompt
         self._length = 0  # and the last call
         self._history: History | None = None  # from `process`, until `draw` has used it
@@ -51,7 +53,7 @@ class Generation:
         length = tokens.shape[0]
         # With a draft model the engine announces no start, and shows one token of the prompt.
         if length == 1 <= self._length:
-            self.restart()
+            self.restart(self._name)  # it may only be checking its first drafts
         elif length <= self._length:
             refuse_drafts(self.chain)
         self._first, self._length = length if self._first is None else self._first, length

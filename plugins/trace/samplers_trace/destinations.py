@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from samplers import ranks
 from samplers.errors import warn
+from samplers_trace import spelling
 from samplers_trace.files import Appender
-from samplers_trace.records import LogitsRecord, Record
+from samplers_trace.records import LogitsRecord, Record, SequenceRecord
 from samplers_trace.trace import Trace
 
 VARIABLE = "SAMPLERS_TRACE"
 
+_SHOWN = 32  # of the newest tokens in a log line
 _log = logging.getLogger("samplers.trace")
 _lock = threading.RLock()
 _in_memory: list[Trace] = []
@@ -72,8 +74,10 @@ def _to_log(records: Sequence[Record]) -> None:
 def _line(record: Record) -> str:
     """`repr` escapes the control characters."""
     start = f"request {record.request!r}, position {record.position}"
-    if not isinstance(record, LogitsRecord):
-        return f"{start}: tokens {list(record.tokens)}, text {record.text!r}"
+    if isinstance(record, SequenceRecord):
+        more, text = "..." * (record.position > _SHOWN), spelling.join(record.pieces[-_SHOWN:])
+        return f"{start}: tokens {more}{list(record.tokens[-_SHOWN:])}, text {more}{text!r}"
+    assert isinstance(record, LogitsRecord)
     place = f"after {record.after!r}" if record.after else f"point {record.point}"
     top = ", ".join(f"{one.text!r} {one.probability:.3g}" for one in record.top)
     return f"{start}, {place}: {record.alive} alive, entropy {record.entropy:.3g}; {top}"

@@ -1,7 +1,7 @@
 """Trace files: a record on each line, as JSON, each with the version of the format.
 
 Several processes may add to one file, so there is no header. A sequence leaves out what the
-request's previous one began with, or a file would grow with the square of the length.
+request's previous one had, or a file would grow with the square of the length.
 """
 
 import collections
@@ -16,15 +16,15 @@ import pydantic
 
 from samplers import SamplerError
 from samplers.errors import quote
-from samplers_trace.records import LogitsRecord, Record, SequenceRecord
+from samplers_trace.records import LogitsRecord, Record, SequenceRecord, shared_length
 
 FORMAT = 1
 
 _START = b'{"format":'
 _KINDS = {"logits": LogitsRecord, "sequence": SequenceRecord}
-_GROWING = "prompt", "prompt_text", "tokens", "text", "pieces"
-_TAIL = 32  # items that may differ at the end: drafts, or half a character
+_CONSTANT = "chain", "prompt", "prompt_text", "end_tokens"  # of a request
 _MOST_REQUESTS = 1024  # whose last sequence is remembered
+_MOST_LOST = 2**21  # tokens that a reader fills in
 _PRIVATE = 0o600  # the file holds users' text
 
 _Path = str | os.PathLike[str]
@@ -35,12 +35,14 @@ class _Encoder:
         self._last: collections.OrderedDict[str, SequenceRecord] = collections.OrderedDict()
 
     def line(self, record: Record) -> bytes:
-        kind = "logits" if isinstance(record, LogitsRecord) else "sequence"
         fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+        kind = "sequence" if isinstance(record, SequenceRecord) else "logits"
         if isinstance(record, SequenceRecord):
-            if last := self._last.pop(record.request, None):
-                kept = {name: _shared(getattr(last, name), fields[name]) for name in _GROWING}
-                fields |= {name: fields[name][kept[name] :] for name in _GROWING} | {"kept": kept}
+            last, start = self._last.pop(record.request, None), 0
+            if last and all(getattr(last, name) == fields[name] for name in _CONSTANT):
+                start = shared_length(last, record)
+                fields = {name: fields[name] for name in fields if name not in _CONSTANT}
+            fields |= {"tokens": record.tokens[start:], "pieces": record.pieces[start:]}
             self._last[record.request] = record
             if len(self._last) > _MOST_REQUESTS:
                 self._last.popitem(last=False)
@@ -48,76 +50,93 @@ class _Encoder:
         return text.encode() + b"\n"
 
 
-def _shared(old: Any, new: Any) -> int:
-    return next(n for n in (len(old), max(len(old) - _TAIL, 0), 0) if old[:n] == new[:n])
-
-
 class Appender:
     """Opens the file for each write, so that it may be rotated or deleted at any time."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._encoder = path, _Encoder()
-        self._left: tuple[int, int] | None = None  # the file's inode and size after a whole write
+        self._path, self._encoder = os.path.abspath(path), _Encoder()
+        self._beginning: bytes | None = None  # of the file, after a whole write
 
     def append(self, records: Iterable[Record]) -> None:
-        left, self._left = self._left, None
-        with open(self._path, "a+b", buffering=0, opener=_open_private) as file:
-            status = os.fstat(file.fileno())
-            if not left or left[0] != status.st_ino or left[1] > status.st_size:
+        known, self._beginning = self._beginning, None
+        with open(self._path, "a+b", buffering=0, opener=_open_without_waiting) as file:
+            # A file that has been replaced may well have the same inode, and be longer.
+            beginning, end = _ends_of(file)
+            if beginning != known:
                 self._encoder = _Encoder()
-            data = b"".join(map(self._encoder.line, records))
-            if status.st_size:
-                file.seek(-1, os.SEEK_END)
-                data = data if file.read(1) == b"\n" else b"\n" + data
+            data = b"\n" * (end != b"\n") + b"".join(map(self._encoder.line, records))
             # In one call, so that another process's lines cannot come between.
             if file.write(data) != len(data):
                 raise OSError("only part of a record could be written")
-        self._left = status.st_ino, status.st_size + len(data)
+            self._beginning, _ = _ends_of(file)
+
+
+def _ends_of(file: Any) -> tuple[bytes, bytes]:
+    """Enough of its start to have a record's request and time, and its last byte."""
+    if not os.fstat(file.fileno()).st_size:
+        return b"", b"\n"
+    file.seek(0)
+    beginning = file.read(100)
+    file.seek(-1, os.SEEK_END)
+    return beginning, file.read(1)
 
 
 def write(path: _Path, records: Iterable[Record]) -> None:
-    with open(path, "wb", opener=_open_private) as file:
+    with open(path, "wb", opener=functools.partial(os.open, mode=_PRIVATE)) as file:
         file.writelines(map(_Encoder().line, records))
 
 
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, _PRIVATE)
+def _open_without_waiting(path: str, flags: int) -> int:
+    """A pipe that nobody reads must not stop the generation."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0), _PRIVATE)
 
 
 def read(path: _Path) -> Iterator[Record | None]:
     """None for each line that was cut off or damaged."""
     last: dict[str, SequenceRecord] = {}
-    is_trace = True  # an empty file is one
+    lines = ours = 0
     with open(path, "rb") as file:
-        for number, line in enumerate(filter(bytes.strip, file)):
-            record = _record(line, last)
-            if isinstance(record, SequenceRecord):
-                last[record.request] = record
-            is_begun = _START.startswith(line.strip()[: len(_START)])
-            is_trace = bool(record) or is_begun or (is_trace and number > 0)
-            yield record
-    if not is_trace:
+        for line in filter(None, map(bytes.strip, file)):
+            lines, ours = lines + 1, ours + _START.startswith(line[: len(_START)])
+            try:
+                yield from _records(json.loads(line), last)
+            except SamplerError:
+                raise
+            except (ValueError, LookupError, TypeError, RecursionError):
+                yield None
+    if lines and not ours and not last:
         raise SamplerError(
             f"{quote(os.fspath(path))} is not a trace file. SAMPLERS_TRACE=FILE and "
             "samplers explain --trace FILE make them."
         )
 
 
-def _record(line: bytes, last: dict[str, SequenceRecord]) -> Record | None:
-    try:
-        fields = json.loads(line)
-        if (version := fields["format"]) <= FORMAT:
-            for name, count in fields.get("kept", {}).items():
-                start = getattr(last[fields["request"]], name)[:count]
-                if len(start) != count:
-                    return None
-                fields[name] = start + type(start)(fields[name])
-            return _checker(fields["kind"]).validate_python([fields])[0]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
-    raise SamplerError(
-        f"The trace has format {quote(version)}, and this release reads up to {FORMAT}. "
-        "Upgrade samplers."
+def _records(fields: Any, last: dict[str, SequenceRecord]) -> list[Record]:
+    """None for a kind that a later release has added."""
+    if fields["format"] > FORMAT:
+        raise SamplerError(
+            f"The trace has format {quote(fields['format'])}, and this release reads up to "
+            f"{FORMAT}. Upgrade samplers."
+        )
+    if fields["kind"] not in _KINDS:
+        return []
+    [record] = _checker(fields["kind"]).validate_python([fields])
+    if isinstance(record, SequenceRecord):
+        blank = SequenceRecord(request=record.request, position=0, tokens=(), pieces=())
+        record = last[record.request] = _completed(record, last.get(record.request, blank), fields)
+    return [record]
+
+
+def _completed(record: SequenceRecord, last: SequenceRecord, fields: Any) -> SequenceRecord:
+    start = record.position - len(record.tokens)
+    lost = start - len(last.tokens)
+    if start < 0 or lost > _MOST_LOST or len(record.pieces) != len(record.tokens):
+        raise ValueError("the sequence does not fit its position")
+    return dataclasses.replace(
+        record,
+        tokens=last.tokens[:start] + (-1,) * lost + record.tokens,
+        pieces=last.pieces[:start] + ("\ufffd",) * lost + record.pieces,
+        **{name: getattr(last, name) for name in _CONSTANT if name not in fields},
     )
 
 

@@ -1,16 +1,22 @@
 """Makes records of a row. The sums are taken on its device, and only the results are read."""
 
 import math
+import time
+import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from samplers.arrays import Array, Ops
+from samplers.backends.array.arguments import FLOAT32_MAX
 from samplers.backends.array.statistics import Statistics
-from samplers.observing import Logits, View
-from samplers_trace import pieces
+from samplers.observing import Logits, View, Watched
+from samplers_trace import spelling
 from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord
+
+_prompts: weakref.WeakKeyDictionary[Watched, tuple[tuple[int, ...], str]]
+_prompts = weakref.WeakKeyDictionary()
 
 
 class Point(NamedTuple):
@@ -18,13 +24,12 @@ class Point(NamedTuple):
 
     top: int
     after: str
-    is_final: bool
+    ends_chain: bool
 
 
 def logits_records(view: View, logits: Logits, points: Sequence[Point]) -> list[LogitsRecord]:
-    xp = view.xp
-    x, best = _admitted(xp, logits.values)
-    statistics = Statistics(xp, x, best)
+    xp, x = view.xp, logits.values
+    statistics = Statistics(xp, x, xp.clip(xp.max(x), -FLOAT32_MAX, None))  # a row may be dead
     p, live = statistics.weights / xp.clip(statistics.total, 1, None), statistics.live
     is_dropped = live[:-1] & ~live[1:]
     columns = (
@@ -38,19 +43,21 @@ def logits_records(view: View, logits: Logits, points: Sequence[Point]) -> list[
     ranked = _ranked(view, x[1:], p[1:], [point.top for point in points], logits.drawn)
     return [
         LogitsRecord(
-            view.request.name,
-            view.position,
-            number,
-            point.after,
-            point.is_final,
-            int(alive),
-            _rounded(entropy) if alive else 0.0,
-            dropped,
-            _rounded(removed),
-            _rounded(moved),
-            *candidates,
+            request=view.request.name,
+            position=view.position,
+            time=time.time(),
+            point=number,
+            after=point.after,
+            ends_chain=point.ends_chain,
+            alive=int(alive),
+            entropy=_rounded(entropy) if alive else 0.0,
+            dropped=dropped,
+            removed_mass=_rounded(removed),
+            moved_mass=_rounded(moved),
+            top=top,
+            others=others,
         )
-        for number, (point, (alive, entropy, dropped, removed, moved), candidates) in enumerate(
+        for number, (point, (alive, entropy, dropped, removed, moved), (top, others)) in enumerate(
             zip(points, figures, ranked, strict=True)
         )
     ]
@@ -58,30 +65,25 @@ def logits_records(view: View, logits: Logits, points: Sequence[Point]) -> list[
 
 def sequence_records(view: View) -> list[SequenceRecord]:
     """None in a hook that is shown no tokens."""
-    (prompt, output), request = view.tokens(), view.request
+    (prompt, output), request = map(tuple, view.tokens()), view.request
     if len(output) != view.position:
         return []
-    texts = pieces.of(request.vocabulary, output)
+    if request not in _prompts or _prompts[request][0] != prompt:
+        _prompts[request] = prompt, spelling.join(spelling.of(request.vocabulary, prompt))
+    prompt, prompt_text = _prompts[request]
     record = SequenceRecord(
         request=request.name,
         position=view.position,
-        prompt=tuple(prompt),
-        prompt_text=pieces.join(pieces.of(request.vocabulary, prompt)),
-        tokens=tuple(output),
-        text=pieces.join(texts),
-        pieces=tuple(texts),
+        time=time.time(),
+        tokens=output,
+        pieces=tuple(spelling.of(request.vocabulary, output)),
         drafts=view.drafts,
+        chain=str(request.chain),
+        prompt=prompt,
+        prompt_text=prompt_text,
         end_tokens=request.vocabulary._end_tokens,
     )
     return [record]
-
-
-def _admitted(xp: Ops, x: Array) -> tuple[Array, Array]:
-    """NaN is dropped, and `+inf` takes all the mass. The best of each row comes too, finite."""
-    x = xp.where(x > -math.inf, x, -math.inf)
-    best = xp.max(x)
-    x = xp.where(x == math.inf, 0.0, xp.where(best == math.inf, -math.inf, x))
-    return x, xp.where(abs(best) < math.inf, best, 0.0)
 
 
 def _ranked(
@@ -90,7 +92,7 @@ def _ranked(
     """For each row: its leaders, and how the other rows' leaders and the drawn token fare in it."""
     xp = view.xp
     tokens = sorted({*_leaders(xp, x, max(tops)).flat, *drawn.tolist()} - {-1})
-    places, texts = xp.upload(np.array(tokens)), pieces.of(view.request.vocabulary, tokens)
+    places, texts = xp.upload(np.array(tokens)), spelling.of(view.request.vocabulary, tokens)
     rows = []
     for values, shares in zip(x[:, places].tolist(), p[:, places].tolist(), strict=True):
         order = sorted(range(len(tokens)), key=lambda n, values=values: -values[n])  # type: ignore[misc]

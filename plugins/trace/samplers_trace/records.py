@@ -1,7 +1,9 @@
 """What the loggers record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from samplers_trace import spelling
 
 
 class Candidate(NamedTuple):
@@ -12,27 +14,33 @@ class Candidate(NamedTuple):
     """None if the token has been dropped."""
 
 
-@dataclass(frozen=True, slots=True)
-class LogitsRecord:
-    """What one `log_logits` saw. *Before* is the one before it, or else the start of the chain."""
-
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
     request: str
     position: int
     """The length of the output, to which this step adds a token."""
+    time: float = field(default=0.0, compare=False)
+    """Seconds since the epoch."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogitsRecord(Record):
+    """What one `log_logits` saw. *Before* is the one before it, or else the start of the chain."""
+
     point: int
     """Which of the chain's `log_logits` this is, from 0."""
     after: str
-    """The samplers that have acted since before."""
-    is_final: bool
+    """The samplers that have acted since before, each cut to 80 characters."""
+    ends_chain: bool
     """Whether every sampler of the chain has acted."""
     alive: int
     entropy: float
     """In nats."""
     dropped: int
     """How many tokens were alive before, and no longer are."""
-    removed: float
+    removed_mass: float
     """The probability that those had before."""
-    moved: float
+    moved_mass: float
     """The probability that has passed from some tokens to others: the total variation distance."""
     top: tuple[Candidate, ...]
     """The leading live tokens, best first. Among equals, the lowest id leads."""
@@ -40,22 +48,30 @@ class LogitsRecord:
     """Those that lead at the chain's other `log_logits`, and the one that the seed draws."""
 
 
-@dataclass(frozen=True, slots=True)
-class SequenceRecord:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SequenceRecord(Record):
     """What `log_sequence` saw."""
 
-    request: str
-    position: int
-    prompt: tuple[int, ...]
-    prompt_text: str
     tokens: tuple[int, ...]
-    """The output so far."""
-    text: str
+    """The output so far. A token whose line of a file was lost is -1."""
     pieces: tuple[str, ...]
     """The text of each of `tokens`, as a `Candidate` has it."""
-    drafts: int
+    drafts: int = 0
     """How many of the last `tokens` the engine has only drafted."""
-    end_tokens: tuple[int, ...]
+    chain: str = ""
+    prompt: tuple[int, ...] = ()
+    prompt_text: str = ""
+    end_tokens: tuple[int, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """The output so far."""
+        return spelling.join(self.pieces)
 
 
-Record = LogitsRecord | SequenceRecord
+def shared_length(one: SequenceRecord, other: SequenceRecord) -> int:
+    """How many tokens both begin with."""
+    most = min(len(one.tokens), len(other.tokens))
+    if one.tokens[:most] == other.tokens[:most]:
+        return most
+    return next(n for n in range(most) if one.tokens[n] != other.tokens[n])

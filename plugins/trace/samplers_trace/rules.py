@@ -13,6 +13,7 @@ from samplers.observing import View
 from samplers.primitives import Observe, Observer, Primitive
 from samplers.rules.fields import Integer
 from samplers_trace import destinations, measuring
+from samplers_trace.records import Record
 
 _LEADERS = Budget("leading tokens in its log_logits together", 1024)
 _LABEL = 80  # characters for each sampler
@@ -22,13 +23,14 @@ _LABEL = 80  # characters for each sampler
 class LogLogits(Sampler):
     """While tracing is on, record the leading tokens, the number alive and the entropy here.
 
-    It changes nothing, and may stand anywhere in a chain. The operator chooses where records go.
+    It changes nothing, and may stand anywhere in a chain. After `mirostat` or `adaptive_p`, it sees
+    the probabilities with which they draw. The operator chooses where records go.
     """
 
     top: Annotated[Integer, Field(ge=1, le=100, description="How many tokens are recorded.")] = 10
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
-        return [Observe(_LOGITS)]
+        return [Observe(_LOGGER)]
 
     def _spends(self) -> Mapping[Budget, int]:
         return {_LEADERS: self.top}
@@ -42,7 +44,7 @@ class LogSequence(Sampler):
     """
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
-        return [Observe(_SEQUENCE)]
+        return [Observe(_LOGGER)]
 
 
 def without_loggers(chain: Chain) -> Chain:
@@ -54,23 +56,24 @@ def _is_logger(sampler: Sampler) -> bool:
 
 
 class _Logger(Observer):
+    """Serves both rules, so that a row's sequence always comes just before its logits."""
+
     def is_on(self) -> bool:
         return destinations.any_is_on()
 
-
-class _LogitsLogger(_Logger):
     def see(self, view: View) -> None:
-        logits = view.logits()
-        points = _points(view.request.chain, logits.are_masked)
-        destinations.send(measuring.logits_records(view, logits, points))
+        chain, records = view.request.chain, list[Record]()
+        loggers = list(filter(_is_logger, chain))
+        places = [n for n, logger in enumerate(loggers) if isinstance(logger, LogLogits)]
+        if len(places) < len(loggers):
+            records += measuring.sequence_records(view)
+        if places:
+            logits = view.logits(places)
+            records += measuring.logits_records(view, logits, _points(chain, logits.are_masked))
+        destinations.send(records)
 
 
-class _SequenceLogger(_Logger):
-    def see(self, view: View) -> None:
-        destinations.send(measuring.sequence_records(view))
-
-
-_LOGITS, _SEQUENCE = _LogitsLogger(), _SequenceLogger()
+_LOGGER = _Logger()
 
 
 @functools.lru_cache(64)
@@ -85,7 +88,7 @@ def _points(chain: Chain, are_masked: tuple[bool, ...]) -> list[measuring.Point]
             if are_masked[len(points)]:
                 since, grammar = grammar + since, []
             left -= len(since)
-            points.append(measuring.Point(sampler.top, _label(since), is_final=not left))
+            points.append(measuring.Point(sampler.top, _label(since), ends_chain=not left))
             since = []
         elif not _is_logger(sampler) and not Chain(sampler).has_grammar:
             since.append(sampler)

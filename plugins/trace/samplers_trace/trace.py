@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from samplers import SamplerError
 from samplers.errors import quote, suggestion
 from samplers_trace import files
-from samplers_trace.records import LogitsRecord, Record, SequenceRecord
+from samplers_trace.records import LogitsRecord, Record, SequenceRecord, shared_length
 
 
 class Trace:
-    """Where an engine has run a position twice, it holds the later records."""
+    """Where an engine runs a position again, it drops what it had from there on."""
 
     def __init__(self) -> None:
         self._logits: dict[str, dict[int, dict[int, LogitsRecord]]] = {}
@@ -42,7 +42,7 @@ class Trace:
 
     def logits(self, request: str) -> dict[int, list[LogitsRecord]]:
         """By position, in order: a record for each `log_logits` of the chain."""
-        steps = sorted(self._logits[self._known(request)].items())
+        steps = self._logits[self._known(request)].items()
         return {position: [points[n] for n in sorted(points)] for position, points in steps}
 
     def sequence(self, request: str) -> SequenceRecord | None:
@@ -65,11 +65,18 @@ class Trace:
         return request
 
     def _add(self, record: Record) -> None:
-        steps = self._logits.setdefault(record.request, {})
+        """What lies beyond the record, or beyond a token that has changed, is of another text."""
+        steps, valid = self._logits.setdefault(record.request, {}), record.position
+        if isinstance(record, SequenceRecord):
+            last = self._sequences.get(record.request, record)
+            # A token that a file has lost hides no change.
+            if (shared := shared_length(last, record)) < len(last.tokens) and -1 not in last.tokens:
+                valid = shared
+            self._sequences[record.request] = record
+        while steps and next(reversed(steps)) > valid:
+            steps.popitem()
         if isinstance(record, LogitsRecord):
             steps.setdefault(record.position, {})[record.point] = record
-        else:
-            self._sequences[record.request] = record
 
     def _end(self, sequence: SequenceRecord) -> None:
         """Take `sequence` as the whole of its request."""

@@ -25,6 +25,7 @@ CHAIN = "log_sequence() | log_logits(2) | top_k(1) | log_logits(2)"
 def fresh_process(monkeypatch):
     monkeypatch.setattr(destinations, "_failed", set())
     monkeypatch.setattr(ranks, "_declared", None)
+    destinations._appender.cache_clear()
     monkeypatch.delenv("SAMPLERS_TRACE", raising=False)
 
 
@@ -154,6 +155,12 @@ def test_a_handler_that_fails_costs_one_warning(logger, handler, capsys, path):
     assert Trace.load(path).sequence("r").text == "ab"
 
 
+def test_a_handler_that_also_gets_the_warnings_costs_no_generation(logger, monkeypatch):
+    logger.addHandler(Raising())
+    monkeypatch.setattr(warnings, "showwarning", lambda *_: logger.warning("as captured"))
+    assert generate("abc") == "abc"
+
+
 def test_a_filter_that_makes_errors_of_warnings_costs_no_generation(logger):
     logger.addHandler(Raising())
     with warnings.catch_warnings():
@@ -205,9 +212,47 @@ def test_format_1_opens():
     trace = Trace.load(Path(__file__).with_name("format-1.jsonl"))
     top, others = (Candidate(5, "a", 1.0),), (Candidate(6, "<0xC3>", None),)
     assert list(trace) == [
-        LogitsRecord("r", 1, 0, "top_k(1)", True, 1, 0.0, 2, 0.25, 0.25, top, others),
-        SequenceRecord("r", 2, (1, 4), "<s>Hi", (5, 7), "ab", ("a", "b"), 0, (2,)),
+        LogitsRecord(
+            **{"request": "r", "position": 1, "point": 0, "after": "top_k(1)", "ends_chain": True},
+            **{"alive": 1, "entropy": 0, "dropped": 2, "removed_mass": 0.25, "moved_mass": 0.25},
+            top=top,
+            others=others,
+        ),
+        SequenceRecord(
+            **{"request": "r", "position": 2, "tokens": (5, 7), "pieces": ("a", "b"), "drafts": 0},
+            **{"prompt": (1, 4), "prompt_text": "<s>Hi", "end_tokens": (2,)},
+            chain="log_sequence() | top_k(1) | log_logits(top=1)",
+        ),
     ]
+    assert [record.time for record in trace] == [1798227000.5, 1798227000.75]
+
+
+def test_a_lost_line_costs_its_own_token(path):
+    generate("abcdef")
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join(lines[:6] + lines[7:]))
+    trace = Trace.load(path)
+    assert (trace.sequence("r").text, list(trace.logits("r"))) == ("a\ufffdcde", [*range(6)])
+    path.write_text("\n".join(lines[-3:]))
+    assert Trace.load(path).sequence("r").tokens == (-1, -1, -1, -1, tokens.IDS["e"])
+
+
+def test_a_file_that_another_process_has_begun_anew_gets_whole_sequences(path):
+    def replace(position):
+        if position == 3:
+            path.write_text('{"format":1,"kind":"of a later release"}\n' * 999)
+
+    generate("abcdef", between=replace)
+    trace = Trace.load(path)
+    assert (trace.sequence("r").text, trace.sequence("r").prompt_text) == ("abcde", "Hi")
+    assert trace.skipped == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this system has no named pipes")
+def test_a_pipe_that_nobody_reads_costs_only_records(path):
+    os.mkfifo(path)
+    with open(path, "r+b", buffering=0), pytest.warns(RuntimeWarning, match="being lost"):
+        assert generate("x" * 200) == "x" * 200
 
 
 @pytest.mark.parametrize(
@@ -216,8 +261,8 @@ def test_format_1_opens():
         {"alive": "many"},
         {"entropy": float("nan")},
         {"top": [[1, "a"]]},
-        {"kind": "other"},
-        {"kept": {"tokens": 1}},
+        {"kind": "sequence", "tokens": [1, 2], "pieces": ["a", "b"]},
+        {"kind": "sequence", "tokens": [], "pieces": [], "position": 10**12},
         {"format": "1"},
     ],
     ids=str,

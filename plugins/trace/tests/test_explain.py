@@ -110,8 +110,9 @@ def test_it_explains_the_text_that_generate_writes(run, folder, tmp_path, engine
     text = run("generate", *options).strip()
     told = run("explain", "--trace", tmp_path / "saved", *options)
     assert told.startswith(
-        f'Request 1-seed4: regex("[a-z]{{20}}") | temperature(3) | top_k(100)\nText: {text!r}\n'
+        'Request 1-seed4: regex("[a-z]{20}") | temperature(3) | top_k(100)\nPrompt: '
     )
+    assert f"\nText: {text!r}\n" in told
     assert told.count(" won with ") == 9
     assert "not recorded" not in told
     assert told.endswith("top_k(100) never changed anything.\n")
@@ -135,7 +136,8 @@ def test_two_chains_share_a_seed_and_can_be_shown_apart(run, folder, tmp_path):
     trace = Trace.load(tmp_path / "t")
     first, second = trace.requests
     assert trace.sequence(first).tokens == trace.sequence(second).tokens
-    told = run("explain", "--from", tmp_path / "t", "--request", second)
+    told = run("explain", "--from", tmp_path / "t", "--request", second, "--trace", tmp_path / "u")
+    assert Trace.load(tmp_path / "u").requests == [second]
     assert (told.count("Request "), "top_k(9999) never" in told) == (1, True)
     assert "no request" in run("explain", "--from", tmp_path / "t", "--request", "z", status=1)
 
@@ -146,6 +148,7 @@ def test_two_chains_share_a_seed_and_can_be_shown_apart(run, folder, tmp_path):
         ([], "needs a PROMPT"),
         (["--from", "empty", "x"], "cannot take a PROMPT"),
         (["--from", "empty", "--seed", "1"], "cannot take --seed"),
+        (["--from", "empty", "--max-tokens", "1"], "cannot take --max-tokens"),
         (["--from", "empty"], "has no records"),
         (["--from", "missing"], "No such file"),
         (["--from", "empty", "--html", "empty"], "different files"),
@@ -160,4 +163,5 @@ def test_two_chains_share_a_seed_and_can_be_shown_apart(run, folder, tmp_path):
 def test_refusals_come_before_the_model(run, arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").touch()
-    assert message in run("explain", "--model", "no/such/model", *arguments, status=1)
+    model = [] if "--from" in arguments else ["--model", "no/such/model"]
+    assert message in run("explain", *model, *arguments, status=1)

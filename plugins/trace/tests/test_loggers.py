@@ -29,6 +29,7 @@ CHAINS = [
     "temperature(2) | typical(0.8) | presence_penalty(1) | quadratic_smoothing(0.3) | min_p(0.1)",
     "xtc(0.5, 0.02) | tail_free(0.95) | xtc(0.5, 0.05) | dynamic_temperature(0.5, 2)",
     "no_repeat_ngram(2) | top_n_sigma(2) | top_k(500) | mirostat(3)",
+    "min_p(0.01) | adaptive_p(0.1)",
     "ban([[3]]) | temperature(0)",
 ]
 HISTORY = {"prompt": [1, 2, 3, 4, 1, 2, 3], "output": [4, 1, 2]}
@@ -56,7 +57,7 @@ def test_figures_worked_out_by_hand(runner):
     chain = "log_logits(3) | top_k(2) | log_logits(1) | temperature(0.5) | log_logits(3)"
     model, cut, cooled = traced(runner, chain, ln([0.15, 0.5, 0.05, 0.3]))
     assert [r.after for r in (model, cut, cooled)] == ["", "top_k(2)", "temperature(0.5)"]
-    assert [r.is_final for r in (model, cut, cooled)] == [False, False, True]
+    assert [r.ends_chain for r in (model, cut, cooled)] == [False, False, True]
     assert [(r.alive, r.dropped) for r in (model, cut, cooled)] == [(4, 0), (2, 2), (2, 0)]
     assert [one.token for one in model.top] == [1, 3, 0]
     assert cut.top == (Candidate(1, "<#1>", pytest.approx(5 / 8, 1e-5)),)
@@ -65,8 +66,8 @@ def test_figures_worked_out_by_hand(runner):
         (0, None),
     ]
     assert [one.probability for one in cooled.top] == pytest.approx([25 / 34, 9 / 34], 1e-5)
-    assert (cut.removed, cut.moved) == pytest.approx((0.2, 0.2), 1e-5)
-    assert (cooled.removed, cooled.moved) == pytest.approx((0, 25 / 34 - 5 / 8), 1e-4)
+    assert (cut.removed_mass, cut.moved_mass) == pytest.approx((0.2, 0.2), 1e-5)
+    assert (cooled.removed_mass, cooled.moved_mass) == pytest.approx((0, 25 / 34 - 5 / 8), 1e-4)
     assert cut.entropy == pytest.approx(-5 / 8 * math.log(5 / 8) - 3 / 8 * math.log(3 / 8), 1e-5)
 
 
@@ -109,10 +110,16 @@ def test_memory_goes_on_as_without_loggers(runner):
     row = np.random.default_rng(0).normal(0, 2, 200)
     chain = "min_p(0.001) | mirostat(3, 0.9)"
     batch = runner.batch(chain, with_loggers(chain) + " | log_logits()", seed=1)
+    request = oracle.Request(parse(chain), seed=1)
     with tracing() as trace:
         for position in range(runner.sized(20, 4)):
             plain, logged = batch.sample(runner.logits([row, row])).tolist()
-            assert plain == logged == trace.logits(*trace.requests)[position][-1].top[0].token
+            *records, last = trace.logits(*trace.requests)[position]
+            trace_oracle.assert_records(records, trace_oracle.rows(request, row))
+            assert plain == logged
+            assert plain in [one.token for one in last.top + last.others]
+            number = oracle.next_number(request, row, plain)
+            request = dataclasses.replace(request, output=[*request.output, plain], number=number)
             batch.extend(0, [plain]), batch.extend(1, [logged])
 
 
@@ -125,7 +132,13 @@ def test_ties_and_logits_that_are_not_finite(runner):
     [certain] = traced(runner, "log_logits()", [3, math.inf, 2])
     assert (certain.alive, certain.entropy, certain.top[0][::2]) == (1, 0, (1, 1))
     _, dead = traced(runner, "log_logits() | top_k(1) | log_logits()", [-math.inf] * 3)
-    assert (dead.alive, dead.entropy, dead.removed, dead.moved, dead.top) == (0, 0, 0, 0, ())
+    assert (dead.alive, dead.entropy, dead.removed_mass, dead.moved_mass, dead.top) == (
+        0,
+        0,
+        0,
+        0,
+        (),
+    )
 
 
 @each_runner
@@ -150,6 +163,25 @@ def test_the_last_call_wins_and_each_add_is_another_request(runner):
             batch.process(runner.logits([[0, 1]]))
     assert len(trace.requests) == 3
     assert trace.requests[-1] == "mine"
+
+
+@pytest.mark.parametrize(
+    ("chain", "output", "positions"),
+    [
+        ("log_logits()", [1], [0, 1]),
+        ("log_sequence() | log_logits()", [1, 1], [0, 1, 2]),
+        ("log_logits() | log_sequence()", [1, 0, 1, 1], [0, 1, 4]),
+    ],
+    ids=["rewound", "rewound, with the sequence", "another beam"],
+)
+def test_records_of_a_text_that_was_given_up_are_dropped(chain, output, positions):
+    batch = Batch(backend="array")
+    batch.add(0, chain)
+    with tracing() as trace:
+        for tokens in [], [1], [1, 1], [1, 1, 1], output:
+            history = History(np.array([tokens], np.int64), prompt_ends=0)
+            batch.process(np.zeros((1, 2), np.float32), history=history)
+    assert list(trace.logits(*trace.requests)) == positions
 
 
 @each_runner
@@ -192,7 +224,7 @@ def test_a_grammar_acts_before_every_other_sampler(runner):
     chain = 'log_logits() | top_k(2) | log_logits() | regex("[a-c]") | log_logits()'
     row = np.arange(tokens.SIZE) / 100
     records = traced(runner, chain, row, tokenizer=tokenizer, end_tokens=[tokens.END])
-    assert [(r.after, r.alive, r.is_final) for r in records] == [
+    assert [(r.after, r.alive, r.ends_chain) for r in records] == [
         ("", tokens.SIZE, False),
         ('regex("[a-c]") | top_k(2)', 2, True),
         ("", 2, True),

@@ -110,12 +110,23 @@ def record(point, after, shares, piece="a", **fields):
     every = [Candidate(n, "bcd"[n - 1] if n else piece, share) for n, share in enumerate(shares)]
     top = tuple(one for one in every if one.probability is not None)
     others = tuple(one for one in every if one.probability is None)
-    plain = LogitsRecord("r", 0, point, after, bool(point), len(top), 1, 0, 0, 0, top, others)
+    plain = LogitsRecord(
+        **{
+            "request": "r",
+            "position": 0,
+            "point": point,
+            "after": after,
+            "ends_chain": bool(point),
+        },
+        **{"alive": len(top), "entropy": 1, "dropped": 0, "removed_mass": 0, "moved_mass": 0},
+        top=top,
+        others=others,
+    )
     return dataclasses.replace(plain, **fields)
 
 
 MODEL = record(0, "", [0.4, 0.4, 0.2])
-CUT = record(1, "top_k(2)", [0.5, 0.5, None], dropped=1, removed=0.2, moved=0.2)
+CUT = record(1, "top_k(2)", [0.5, 0.5, None], dropped=1, removed_mass=0.2, moved_mass=0.2)
 
 
 def story(*records, tokens=(0,), name="r", prompt=""):
@@ -163,7 +174,7 @@ def assert_bars(page, step):
         assert f"{logged.alive:,} alive" in card["effect"]
         assert ("no change" in card["effect"]) == (bool(was) and not has_changed(logged))
         if logged.dropped:
-            assert_share(card["effect"].split("removed ")[1], logged.removed)
+            assert_share(card["effect"].split("removed ")[1], logged.removed_mass)
         assert {row["token"] for row in card["rows"]} == {n for n in now if now[n] or was.get(n)}
         assert [row["token"] for row in card["rows"] if row["won"]] == [step.token]
         for row in card["rows"]:
@@ -301,9 +312,9 @@ def test_text_stays_text(show, text, shown):
     assert not scrolls_sideways(page)
 
 
-OPEN = dataclasses.replace(CUT, is_final=False)
-DEAD = record(1, "ban()", [None] * 3, dropped=3, removed=1, moved=0.5, entropy=0)
-LATE = record(2, "temperature(0)", [1.0, None, None], dropped=1, removed=0.5, moved=0.5)
+OPEN = dataclasses.replace(CUT, ends_chain=False)
+DEAD = record(1, "ban()", [None] * 3, dropped=3, removed_mass=1, moved_mass=0.5, entropy=0)
+LATE = record(2, "temperature(0)", [1.0, None, None], dropped=1, removed_mass=0.5, moved_mass=0.5)
 PARTIAL = {
     "no sequence": (story(MODEL, CUT, tokens=[None]), "does not say which token won", "★"),
     "no logits": (story(), "no record of the logits", "alive"),
@@ -371,8 +382,9 @@ def test_two_chains_of_2000_tokens_are_under_5_mb():
         records = []
         for point, shares in enumerate(random.dirichlet([0.5] * 14, 7).tolist()):
             top = tuple(Candidate(n, f" w{n}", p) for n, p in zip(tokens, shares, strict=True))
-            figures = 49_152, shares[0], 1_000, shares[1], shares[2]
-            records.append(LogitsRecord("r", position, point, f"s{point}", True, *figures, top, ()))
+            figures = dict(zip(["entropy", "removed_mass", "moved_mass"], shares, strict=False))
+            counts = {"alive": 49_152, "dropped": 1_000, "position": position}
+            records.append(record(point, f"s{point}", [], top=top, **figures, **counts))
         return Step(position, tokens[0], f" w{tokens[0]}", f" w{tokens[0]}", records)
 
     long = Story("r", "", [step(position) for position in range(2000)])

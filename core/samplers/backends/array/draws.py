@@ -8,7 +8,7 @@ from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import FLOAT32_MAX, Arguments
 from samplers.backends.array.context import Context, uniform
 from samplers.backends.array.statistics import Statistics
-from samplers.primitives import NEAR_SHARPNESS, NEAR_WIDTH
+from samplers.primitives import NEAR_SHARPNESS, NEAR_WIDTH, Draw, DrawUnderSurprise
 
 _LN2 = math.log(2)
 
@@ -21,9 +21,7 @@ def draw(xp: Ops, x: Array, context: Context) -> Array:
 
 
 def draw_under_surprise(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    row = Statistics(xp, x)
-    is_kept = (row.log_total - row.gaps <= context.number * _LN2) | (x >= row.best)
-    kept = Statistics(xp, xp.where(is_kept, x, -math.inf))
+    kept = Statistics(xp, _under_surprise(xp, x, context.number))
     token = draw(xp, kept.gaps, context)
     excess = (kept.log_total - xp.take(kept.gaps, token)) / _LN2 - args.floats("target")
     context.number = xp.clip(
@@ -35,11 +33,27 @@ def draw_under_surprise(xp: Ops, x: Array, args: Arguments, context: Context) ->
 def draw_near_probability(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     row = Statistics(xp, x)
     p = row.weights / row.total
-    distance = abs(p - xp.clip(2 * args.floats("target") - context.number, 0, 1)) / NEAR_WIDTH
-    scores = -NEAR_SHARPNESS * distance * distance / (1 + distance)
-    token = draw(xp, xp.where(row.live, scores, -math.inf), context)
+    token = draw(xp, _near(xp, p, row.live, args.floats("target"), context.number), context)
     context.number = context.number + args.floats("rate") * (xp.take(p, token) - context.number)
     return _only(xp, x, token)
+
+
+def odds(xp: Ops, x: Array, step: Draw, number: Array) -> Array:
+    """The logits from which `step` draws."""
+    if isinstance(step, DrawUnderSurprise):
+        return _under_surprise(xp, x, number)
+    row = Statistics(xp, x)
+    return _near(xp, row.weights / row.total, row.live, step.target, number)
+
+
+def _under_surprise(xp: Ops, x: Array, number: Array) -> Array:
+    row = Statistics(xp, x)
+    return xp.where((row.log_total - row.gaps <= number * _LN2) | (x >= row.best), x, -math.inf)
+
+
+def _near(xp: Ops, p: Array, live: Array, target: Array, number: Array) -> Array:
+    distance = abs(p - xp.clip(2 * target - number, 0, 1)) / NEAR_WIDTH
+    return xp.where(live, -NEAR_SHARPNESS * distance * distance / (1 + distance), -math.inf)
 
 
 def _race(xp: Ops, x: Array, best: Array, greedy: Array, numbers: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import os
 import secrets
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from samplers import Chain, SamplerError, limits
 from samplers.commands import chain_options, generate
 from samplers.errors import quote
-from samplers_trace import pieces
+from samplers_trace import files
 from samplers_trace.destinations import tracing
 from samplers_trace.explain import report, terminal
 from samplers_trace.explain.story import candidates, story_of
@@ -19,7 +20,10 @@ from samplers_trace.rules import LogLogits, LogSequence, without_loggers
 from samplers_trace.trace import Trace
 
 _MOST_SAMPLERS = (limits.SAMPLERS - 2) // 2  # a logger follows each, and two come first
-_FOR_A_MODEL = "prompt", "chain", "preset", "dialect", "schema", "regex", "seed"
+_FOR_A_MODEL = (
+    *("prompt", "model", "engine", "seed", "max_tokens"),
+    *("chain", "preset", "dialect", "schema", "regex"),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
@@ -33,26 +37,27 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
     add("--trace", metavar="FILE", help="also save the records, for --from")
     add("--from", dest="source", metavar="FILE", help="show a saved trace instead of generating")
     add("--request", action="append", metavar="NAME", help="with --from: show only this one")
-    return _run
+    return functools.partial(_run, parser)
 
 
-def _run(options: argparse.Namespace) -> None:
-    _check(options)
+def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    _check(parser, options)
     trace = _generated(options) if options.source is None else _loaded(options.source)
     stories = [story_of(trace, request) for request in options.request or trace.requests]
     # Files first: a pager may close the output early.
     if options.trace:
-        trace.save(options.trace)
+        shown = {story.name for story in stories}
+        files.write(options.trace, (record for record in trace if record.request in shown))
     if options.html:
         Path(options.html).write_text(report.page(stories), encoding="utf-8")
     for number, story in enumerate(stories):
         print(*[""] * (number > 0), *terminal.lines(story), sep="\n")
 
 
-def _check(options: argparse.Namespace) -> None:
+def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     if options.source is not None:
-        if given := [name for name in _FOR_A_MODEL if getattr(options, name) is not None]:
-            option = "a PROMPT" if given[0] == "prompt" else f"--{given[0]}"
+        if given := [n for n in _FOR_A_MODEL if getattr(options, n) != parser.get_default(n)]:
+            option = "a PROMPT" if given[0] == "prompt" else f"--{given[0].replace('_', '-')}"
             raise SamplerError(f"--from shows a saved trace, so it cannot take {option}.")
     elif options.prompt is None:
         raise SamplerError("explain needs a PROMPT to continue, or --from FILE.")
@@ -119,7 +124,6 @@ def _add_last_token(trace: Trace, tokens: list[int]) -> None:
                     last,
                     position=len(tokens),
                     tokens=tuple(tokens),
-                    text=pieces.join(texts),
                     pieces=texts,
                 )
             )

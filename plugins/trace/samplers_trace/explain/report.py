@@ -83,12 +83,12 @@ def _step(step: Step, tokens: _Table, loggers: _Table) -> list[Any]:
 
 def _figures(record: LogitsRecord, loggers: _Table) -> list[float]:
     return [
-        loggers[record.point, stage_name(record), bool(record.after), record.is_final],
+        loggers[record.point, stage_name(record), bool(record.after), record.ends_chain],
         record.alive,
         _short(record.entropy),
         record.dropped,
-        _share(record.removed),
-        _share(record.moved),
+        _share(record.removed_mass),
+        _share(record.moved_mass),
         int(has_changed(record)),
     ]
 

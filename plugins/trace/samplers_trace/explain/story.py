@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import codecs
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from samplers_trace import pieces
+from samplers_trace import spelling
 from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord
 from samplers_trace.trace import Trace
 
@@ -21,6 +21,11 @@ class Step:
     piece: str
     text: str  # what the token adds to the text: nothing, if it leaves a character unfinished
     records: list[LogitsRecord]  # none, if they were lost
+
+    def pairs(self) -> Iterator[tuple[LogitsRecord | None, LogitsRecord]]:
+        """Each record, after that of the logger before it if there is one."""
+        by_point = {record.point: record for record in self.records}
+        return ((by_point.get(record.point - 1), record) for record in self.records)
 
     def winner(self, record: LogitsRecord) -> Candidate | None:
         return next((one for one in candidates(record) if one.token == self.token), None)
@@ -57,7 +62,7 @@ class Story:
     def summaries(self) -> list[Summary]:
         by_point: dict[int, list[tuple[LogitsRecord, bool]]] = {}
         for step in self.steps:
-            for before, record in zip([None, *step.records], step.records, strict=False):
+            for before, record in step.pairs():
                 overrules = before is not None and _overrules(before, record)
                 by_point.setdefault(record.point, []).append((record, overrules))
         found = (_summary(*zip(*by_point[point], strict=True)) for point in sorted(by_point))
@@ -71,8 +76,8 @@ def story_of(trace: Trace, request: str) -> Story:
     tokens, steps = _chosen(sequence), []
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     for position, (token, piece) in enumerate(zip(tokens, sequence.pieces, strict=False)):
-        text = decoder.decode(pieces.as_bytes(piece))
-        steps.append(Step(position, token, piece, text, logits.get(position, [])))
+        known, text = None if token < 0 else token, decoder.decode(spelling.as_bytes(piece))
+        steps.append(Step(position, known, piece, text, logits.get(position, [])))
     # No logger runs after the engine has chosen its last token.
     if len(tokens) in logits and not (tokens and tokens[-1] in sequence.end_tokens):
         steps.append(Step(len(tokens), None, "", "", logits[len(tokens)]))
@@ -85,7 +90,7 @@ def candidates(record: LogitsRecord) -> tuple[Candidate, ...]:
 
 
 def has_changed(record: LogitsRecord) -> bool:
-    return record.dropped > 0 or record.moved > NOTICEABLE
+    return record.dropped > 0 or record.moved_mass > NOTICEABLE
 
 
 def stage_name(record: LogitsRecord) -> str:
@@ -110,6 +115,6 @@ def _summary(records: Sequence[LogitsRecord], overrules: Sequence[bool]) -> Summ
         changed=sum(map(has_changed, records)),
         overruled=sum(overrules),
         alive=statistics.fmean(record.alive for record in records),
-        removed=statistics.fmean(record.removed for record in records),
-        moved=statistics.fmean(record.moved for record in records),
+        removed=statistics.fmean(record.removed_mass for record in records),
+        moved=statistics.fmean(record.moved_mass for record in records),
     )

@@ -7,11 +7,14 @@ from samplers_trace.records import LogitsRecord
 
 _NAMED = 3  # candidates for each thing that a sampler did
 _DEMOTION = 0.001  # the least loss of probability that is named
+_PROMPT = 200  # characters from its end
 _WIDEST = 32  # of the column of samplers
 
 
 def lines(story: Story) -> Iterator[str]:
     yield f"Request {escaped(story.name)}: {escaped(story.chain) or 'no samplers recorded'}"
+    if story.prompt:
+        yield f"Prompt: {'...' * (len(story.prompt) > _PROMPT)}{story.prompt[-_PROMPT:]!r}"
     if story.text:
         yield f"Text: {story.text!r}"
     names = {stage_name(record) for step in story.steps for record in step.records}
@@ -19,7 +22,7 @@ def lines(story: Story) -> Iterator[str]:
     for step in story.steps:
         yield ""
         yield f"{step.position:>4}  {_outcome(step)}"
-        for before, record in zip([None, *step.records], step.records, strict=False):
+        for before, record in step.pairs():
             name, what = escaped(stage_name(record)), _effect(before, record)
             yield f"      {name:{width}}  {record.alive:>7,} alive  {what}"
     yield ""
@@ -37,7 +40,7 @@ def _outcome(step: Step) -> str:
         return f"{step.piece!r} (no record of the logits)"
     first, last = step.records[0], step.records[-1]
     outcome = f"{step.piece!r} won with {_standing(step, last)}"
-    if not last.is_final:
+    if not last.ends_chain:
         outcome += " at the last logger"
     if len(step.records) > 1:
         start = "the first logger saw" if first.after else "the model gave it"
@@ -71,9 +74,12 @@ def _effect(before: LogitsRecord | None, record: LogitsRecord) -> str:
         for loss, text, old, new in sorted(losses, reverse=True)[:_NAMED]
         if loss >= _DEMOTION
     ]
-    parts = [f"moved {_percent(record.moved)}"]
+    parts = [f"moved {_percent(record.moved_mass)}"]
     if record.dropped:
-        parts = [f"removed {_percent(record.removed)}", f"dropped {_some(dropped, record.dropped)}"]
+        parts = [
+            f"removed {_percent(record.removed_mass)}",
+            f"dropped {_some(dropped, record.dropped)}",
+        ]
     return "; ".join(parts + ([f"demoted {', '.join(demoted)}"] if demoted else []))
 
 
