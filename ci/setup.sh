@@ -80,11 +80,28 @@ set_up_vllm() (
     fi
 )
 
+# set_up_sglang PATH PYTHON
+set_up_sglang() (
+    local venv=$1 python=$2 stamp
+    exec 9<"$root/integration_tests/sglang/rig"
+    "$python" -c 'import fcntl; fcntl.flock(9, fcntl.LOCK_EX)'
+
+    [ -e "$venv/rig-versions" ] || echo "Installing SGLang into $venv (about 2.5 GB)" >&2
+    PYTHON=$python bash "$root/integration_tests/sglang/rig/setup.sh" "$venv" >&2 || return
+    stamp="$(cksum <"$root/pyproject.toml") $root"
+    if [ "$(cat "$venv/.installed" 2>/dev/null)" != "$stamp" ]; then
+        "$venv/bin/python" -m pip install --quiet --no-warn-conflicts \
+            --editable "${root}[sglang,grammars]" pytest >&2 || return
+        echo "$stamp" >"$venv/.installed"
+    fi
+)
+
+# find_python_release 3.N
 # A shim of pyenv's runs only the selected release, so its folders are tried too.
-find_python_3_10() {
+find_python_release() {
     local candidate
-    for candidate in python3.10 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10*/bin/python; do
-        if "$candidate" -c 'import sys; sys.exit(sys.version_info[:2] != (3, 10))' 2>/dev/null; then
+    for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/"$1".*/bin/python; do
+        if [[ $("$candidate" --version 2>/dev/null) == "Python $1."* ]]; then
             echo "$candidate"
             return
         fi

@@ -2,17 +2,10 @@
 
 import contextlib
 import json
-import os
-import signal
-import socket
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-import pytest
-
-from integration_tests.conformance import tokens
+from integration_tests.conformance import processes, tokens
 from integration_tests.vllm.client import Server
 
 PRESETS = {"creative": "min_p(0.05) | temperature(1.5)", "flat": {"top_a": 0.3}}
@@ -34,34 +27,13 @@ USUAL = [
     *("--reasoning-parser", "deepseek_v3"),  # reasons only if a request asks for `thinking`
     *("--enable-prefix-caching", "--block-size", "32"),
 ]
-PATIENCE = 600  # seconds; it only keeps a server that hangs from hanging the tests
 
 
 @contextlib.contextmanager
 def serve(model_folder, log_folder, *flags):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = processes.free_port()
     server = Server(f"http://127.0.0.1:{port}", log_folder / "server.log")
     command = [Path(sys.executable).with_name("vllm"), "serve", model_folder, "--port", str(port)]
-    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    # Both are for `Inspection`: where to import it from, and the route that calls it.
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "VLLM_SERVER_DEV_MODE": "1"}
-    env["SAMPLERS_TRACE"] = str(server.trace)
-    with server.log.open("w") as log:
-        process = subprocess.Popen(
-            [*command, *COMMON, *flags], env=env, stdout=log, stderr=log, start_new_session=True
-        )
-    try:
-        deadline = time.monotonic() + PATIENCE
-        while not server.is_up():
-            if process.poll() is not None or time.monotonic() > deadline:
-                pytest.fail(f"vLLM did not start:\n{server.log.read_text()[-8000:]}", pytrace=False)
-            time.sleep(0.5)
+    # This opens the route that calls `Inspection`.
+    with processes.running(server, [*command, *COMMON, *flags], {"VLLM_SERVER_DEV_MODE": "1"}):
         yield server
-    finally:
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(20)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)  # its workers
-        process.wait()

@@ -5,16 +5,16 @@ import dataclasses
 import json
 from importlib.metadata import version
 
-import numpy as np
 import openai
 import pytest
 
 import oracle
 import samplers
-from integration_tests.conformance import cases, tokens, traces
-from integration_tests.conformance.checks import TOLERANCE, assert_conforms, expected, steps
+from integration_tests.conformance import cases, grammar_rules, history_rules, tokens, traces
+from integration_tests.conformance.checks import assert_conforms, expected, steps
 from integration_tests.conformance.driver import Request
-from integration_tests.vllm import grammar_rules, history_rules, serving
+from integration_tests.conformance.rank_checks import assert_ranks_agree
+from integration_tests.vllm import serving
 from integration_tests.vllm.client import xargs
 
 pytestmark = pytest.mark.slow
@@ -160,22 +160,7 @@ class TestTensorParallel(Configuration):
     FLAGS = ("--tensor-parallel-size", "2")
 
     def test_the_ranks_agree_without_a_seed(self, server):
-        """The second rank looks up the upper half of the ids, for the token that it drew itself.
-
-        So with only such ids left, ranks that parted would give logits that do not belong to the
-        output, which is the first rank's.
-        """
-        upper = dict.fromkeys(range(tokens.SIZE - 5, tokens.SIZE), 30)
-        request, *sides = (
-            Request(f"logit_bias({upper}) | top_k(5) | xtc({p}, 0.02)", max_tokens=16)
-            for p in (0.5, 0, 1)
-        )
-        chosen = set()
-        for reply in server.engine([request] * 4):
-            off, on = ([expected(*step) for step in steps(side, reply.tokens)] for side in sides)
-            for seen, *rows in zip(reply.logprobs, off, on, strict=True):
-                chosen.add(tuple(np.allclose(seen, row, atol=TOLERANCE) for row in rows))
-        assert chosen - {(True, True)} == {(True, False), (False, True)}
+        assert_ranks_agree(server.engine)
 
 
 def assert_ends_alone(server, chain, message):

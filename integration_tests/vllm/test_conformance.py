@@ -2,8 +2,8 @@
 
 import pytest
 
+from integration_tests.conformance import history_rules
 from integration_tests.conformance.suite import Conformance
-from integration_tests.vllm import history_rules
 
 
 @pytest.fixture(scope="module")

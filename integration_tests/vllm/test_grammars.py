@@ -6,9 +6,8 @@ import jsonschema
 import openai
 import pytest
 
-from integration_tests.conformance import tokens
+from integration_tests.conformance import grammar_rules, tokens
 from integration_tests.conformance.driver import Request
-from integration_tests.vllm import grammar_rules
 from integration_tests.vllm.test_features import SCHEMA, TOOLS, spelling
 from samplers_grammars import JsonSchema
 

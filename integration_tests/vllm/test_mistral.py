@@ -8,7 +8,7 @@ import pytest
 from transformers import MistralCommonBackend
 
 import samplers
-from samplers_vllm.warm_up import warm_up_grammars
+from samplers.serving import warm_up_chains
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from samplers_vllm.warm_up import warm_up_grammars
 def test_text_breakers_are_found(tmp_path, packaged, name):
     shutil.copy(importlib.resources.files("mistral_common") / "data" / packaged, tmp_path / name)
     tokenizer = MistralCommonBackend.from_pretrained(tmp_path)
-    warm_up_grammars(tokenizer)  # which must not keep a server from starting
+    warm_up_chains(tokenizer)  # which must not keep a server from starting
     line_break = tokenizer.encode("a\nb", add_special_tokens=False)[1]
     first, word, second, third = tokenizer.encode("one two three four", add_special_tokens=False)
     prompts = [

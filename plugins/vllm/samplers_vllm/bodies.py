@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from samplers import Batch, Chain, SamplerError
-from samplers.serving import NEUTRAL, Intake, check_sole_constraint, is_setting
+from samplers import Chain, SamplerError
+from samplers.serving import NEUTRAL, Intake, Trial, check_sole_constraint, is_setting
 from samplers_vllm import engine, thinking
 from samplers_vllm.params import TRUNCATION
-from samplers_vllm.warm_up import warm_up_grammars
 
 _Body = dict[str, Any]
 
@@ -27,11 +26,10 @@ class Rewriter:
     def __init__(self, vllm_config: Any, presets: Any, default: Any, switches: _Body) -> None:
         """`switches` are the server's default `chat_template_kwargs`."""
         self._switches = switches
-        self._config, self._tokenizer = vllm_config, engine.tokenizer_of(vllm_config)
+        self._config, self._trial = vllm_config, Trial(engine.tokenizer_of(vllm_config))
         self._intake = Intake(TRUNCATION, presets, default)
         defaults = vllm_config.model_config.get_diff_sampling_param()
         self._model_fields = {name: defaults[name] for name in NEUTRAL if name in defaults}
-        warm_up_grammars(self._tokenizer)
         for chain in self._intake.configured:
             self._try(chain)
 
@@ -67,7 +65,7 @@ class Rewriter:
         stops = (
             [one for one in stop_ids if isinstance(one, int)] if isinstance(stop_ids, list) else []
         )
-        Batch(self._tokenizer).add(0, chain, end_tokens=[0, *stops])
+        self._trial(chain, [0, *stops])
 
 
 def _is_ours(key: str, value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from vllm.distributed import get_tp_group
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from samplers import Chain, SamplerError
+from samplers import Chain, serving
 
 
 def tokenizer_of(vllm_config: Any) -> Any:
@@ -28,8 +28,4 @@ def check_memory(chain: Chain, vllm_config: Any) -> None:
         "batch-sharded sampling": vllm_config.parallel_config.enable_batch_sharded_sampling,
     }
     for obstacle, is_used in obstacles.items():
-        if is_used and chain.has_memory:
-            raise SamplerError(
-                f"mirostat and adaptive_p cannot follow {obstacle}, which this server uses. "
-                "Take them out of the chain."
-            )
+        serving.check_memory(chain, obstacle if is_used else None)

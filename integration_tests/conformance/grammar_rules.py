@@ -4,7 +4,7 @@ from integration_tests.conformance import through_transformers, tokens
 from integration_tests.conformance.cases import LOOP
 from integration_tests.conformance.checks import assert_conforms
 from integration_tests.conformance.driver import Request
-from integration_tests.vllm.history_rules import TEXT
+from integration_tests.conformance.history_rules import TEXT
 
 # They repeat enough for drafts, and each forbids some of the drafts that it gets.
 RULES = [

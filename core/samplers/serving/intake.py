@@ -1,4 +1,4 @@
-"""How a request to a server becomes a chain. The adapters of all servers share it.
+"""How a request to a server becomes a chain.
 
 A request has *fields*, the sampling parameters that the engine knows itself, and *settings*, the
 keys that only we know. Chain text replaces the fields. Flat settings take them in.
@@ -26,15 +26,6 @@ from samplers.settings.order import run_order
 from samplers.settings.reader import read_settings
 from samplers.settings.table import NAMES, SYNONYMS, TEMPERATURE
 from samplers.vocabulary import StandInVocabulary
-
-__all__ = [
-    "NEUTRAL",
-    "Intake",
-    "as_greedy",
-    "check_sole_constraint",
-    "is_setting",
-    "starting_after",
-]
 
 NEUTRAL: Mapping[str, float] = {
     "temperature": 1.0,
@@ -79,15 +70,6 @@ def starting_after(chain: Chain, marker: str) -> Chain:
         if getattr(sampler, "after", "") is None and Chain(sampler).has_grammar:
             samplers[place] = dataclasses.replace(sampler, after=marker)
     return Chain(*samplers)
-
-
-def check_sole_constraint(chain: Chain, engines_own: str | None) -> None:
-    """`engines_own` names the request's field that has the engine constrain the output, if any."""
-    if engines_own and chain.has_grammar:
-        raise SamplerError(
-            f"The chain has a grammar, and {engines_own} is a second constraint on the output. "
-            "Send only one of them."
-        )
 
 
 class Intake:

@@ -1,0 +1,120 @@
+"""The requests in a `Batch`, kept in step with SGLang's. Nothing here needs SGLang to import."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from samplers import Batch, parse
+from samplers.arrays import ops_for
+from samplers.observing import new_name
+from samplers.serving import starting_after
+from samplers_sglang.marks import END_TOKENS, MARK
+
+_NO_CHAIN = None
+_LONGEST_RID = 64  # characters of it in a trace
+
+_parse = functools.lru_cache(16)(parse)
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Entry:
+    """A request's key. Its output in the batch is `committed` tokens, and then `pending`."""
+
+    req: weakref.ref[Any]
+    is_greedy: bool = False
+    committed: int = 0
+    pending: list[int] = dataclasses.field(default_factory=list)
+
+
+class Books:
+    def __init__(self, tokenizer: Any, end_of_thought: str | None) -> None:
+        self._batch, self._end_of_thought = Batch(tokenizer), end_of_thought
+        self._batch.add(_NO_CHAIN, None)
+        self._entries: set[Entry] = set()
+        # A finaliser may run in the middle of a step, so it only leaves word.
+        self._ended: collections.deque[Entry] = collections.deque()
+
+    def open(self, req: Any) -> Entry:
+        params, entry = req.sampling_params, Entry(weakref.ref(req))
+        chain = _parse(params.custom_params[MARK])
+        if chain.has_grammar and req.require_reasoning and self._end_of_thought:
+            chain = starting_after(chain, self._end_of_thought)
+        self._batch.add(
+            entry,
+            chain,
+            # Beside embeddings, SGLang makes the ids up.
+            prompt=req.origin_input_ids_unpadded if req.input_embeds is None else (),
+            # The filler is random, and the same on every rank.
+            seed=req.filler_seed if params.sampling_seed is None else params.sampling_seed,
+            end_tokens=params.custom_params[END_TOKENS],
+            name=f"{req.rid!s:.{_LONGEST_RID}}-{new_name()[:4]}",  # a client may reuse its id
+        )
+        entry.is_greedy = chain.greedy
+        self._entries.add(entry)
+        weakref.finalize(req, self._ended.append, entry)
+        return entry
+
+    def close_collected(self) -> None:
+        while self._ended:
+            self._close(self._ended.popleft())
+
+    def close_finished(self) -> None:
+        """Only while no step is under way: one may still have a row for a finished request."""
+        for entry in list(self._entries):
+            if (req := entry.req()) is None or req.finished():
+                self._close(entry)
+        self._ended.clear()
+
+    def step(
+        self, logits: torch.Tensor, entries: Sequence[Entry | None], tails: Sequence[Sequence[int]]
+    ) -> torch.Tensor:
+        """`tails` are the tokens that follow each row's `output_ids`.
+
+        A request's rows are adjacent. The first has only what was sampled and has yet to be
+        appended, and any others have drafts after that.
+        """
+        keys = [entry if entry in self._entries else _NO_CHAIN for entry in entries]
+        drafts: list[Sequence[int]] = []
+        for entry, rows in itertools.groupby(zip(keys, tails, strict=True), operator.itemgetter(0)):
+            own = [tail for _, tail in rows]
+            if entry is not _NO_CHAIN:
+                self._follow(entry, list(own[0]))
+            drafts += (tail[len(own[0]) :] for tail in own)
+        logits = self._batch.process(logits, keys, drafts=drafts if any(drafts) else None)
+        is_greedy = [entry is not _NO_CHAIN and entry.is_greedy for entry in keys]
+        return _without_ties(logits, is_greedy) if any(is_greedy) else logits
+
+    def _follow(self, entry: Entry, pending: list[int]) -> None:
+        """A call is not a token: it may be for a chunk of the prompt, or after a retraction."""
+        output = entry.req().output_ids  # type: ignore[union-attr]
+        kept = min(entry.committed, len(output))
+        new = [*output[kept:], *pending]
+        if kept == entry.committed and new[: len(entry.pending)] == entry.pending:
+            del new[: len(entry.pending)]
+        else:
+            self._batch.rewind(entry, kept)
+        self._batch.extend(entry, new)
+        entry.committed, entry.pending = len(output), pending
+
+    def _close(self, entry: Entry) -> None:
+        if entry in self._entries:
+            self._entries.remove(entry)
+            self._batch.remove(entry)
+
+
+def _without_ties(logits: torch.Tensor, is_greedy: list[bool]) -> torch.Tensor:
+    """Beside a row that is not greedy, SGLang's `top_k=1` may take any of the tokens that tie."""
+    is_loser = torch.arange(logits.shape[1], device=logits.device) != logits.argmax(1, True)
+    is_loser &= ops_for(logits).upload(np.array(is_greedy))[:, None]
+    return logits.masked_fill_(is_loser, -math.inf)

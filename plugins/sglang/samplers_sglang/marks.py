@@ -1,0 +1,16 @@
+"""How a chain travels: from the client in `custom_params`, and from the front to the schedulers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from samplers.serving import is_setting
+
+MARK = "samplers"  # as a request's `custom_logit_processor`; also the key of its chain's text
+END_TOKENS = "samplers_end_tokens"
+
+
+def settings_in(custom_params: Any, processor: str | None) -> dict[str, Any]:
+    """Beside the client's own processor, a key such as `top_k` is meant for that."""
+    if not isinstance(custom_params, Mapping) or (processor and MARK not in custom_params):
+        return {}
+    return {key: value for key, value in custom_params.items() if is_setting(key)}

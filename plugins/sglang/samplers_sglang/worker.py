@@ -1,0 +1,124 @@
+"""In each of SGLang's schedulers: one long-lived processor for all the rows that have a chain.
+
+An exception that escaped from here would stop the server, so a fault aborts its requests instead.
+"""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import msgspec
+import torch
+from sglang.srt.managers.req_types import FINISH_ABORT
+from sglang.srt.runtime_context import get_parallel
+from sglang.srt.sampling.custom_logit_processor import CustomLogitProcessor
+from sglang.srt.sampling.sampling_batch_info import ProcessorRows
+from sglang.srt.sampling.sampling_params import UNCOMMITTED_OUTPUT_IDS_KEY
+from sglang.srt.utils.device import async_h2d
+
+from samplers import Batch, SamplerError, ranks
+from samplers.serving import warm_up_chains
+from samplers_sglang.books import Books, Entry
+from samplers_sglang.marks import MARK, settings_in
+
+_ENTRY = "samplers_entry"  # in `custom_params`, which is all that a row comes with
+_BYPASSED = (
+    "This server's front end does not pass requests through the samplers plugin, so the chain "
+    "would not run. Unset SGLANG_RUST_SERVER."
+)
+
+_log = logging.getLogger("samplers.sglang")
+
+
+class _Processor(CustomLogitProcessor):  # type: ignore[misc]
+    supports_uncommitted_output_ids = True  # or SGLang gives up overlap, and all drafts
+    books = Books(None, None)  # until the scheduler has started
+
+    def __call__(self, logits: torch.Tensor, params: list[dict[str, Any]]) -> torch.Tensor:
+        try:
+            tails = [row.get(UNCOMMITTED_OUTPUT_IDS_KEY, ()) for row in params]
+            return self.books.step(logits, [row[_ENTRY].entry for row in params], tails)
+        except Exception as error:
+            for row in params:
+                _abort(row["__req__"], error)
+            return logits
+
+
+class _Opened(NamedTuple):
+    """A client can send no such value, so it shows that the request has been seen."""
+
+    entry: Entry | None
+
+
+_processor = _Processor()
+
+
+def start(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+    parallel, tokenizer = get_parallel(), scheduler.tokenizer
+    ranks.declare_first(parallel.attn_tp_rank == parallel.attn_cp_rank == 0)
+    marker = scheduler.model_config.think_end_ids
+    _processor.books = Books(tokenizer, tokenizer.decode(marker) if marker else None)
+    # Python would show each reason only for the first request that it ends.
+    warnings.filterwarnings("always", category=RuntimeWarning, module=r"samplers\.masks\.")
+    _warm_up(tokenizer, scheduler.model_config.vocab_size, scheduler.device)
+
+
+def _warm_up(tokenizer: Any, vocab: int, device: str) -> None:
+    """So that no request waits for a compiler."""
+    batch = Batch(tokenizer)
+    for key, chain in enumerate(warm_up_chains(tokenizer)):
+        batch.add(key, chain, prompt=[0], end_tokens=[0])
+    ramp = torch.linspace(0, -100, vocab, dtype=torch.float32, device=device)
+    batch.process(ramp.repeat(len(batch), 1))
+
+
+def launch(_: None, info: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> None:
+    """Runs before each step."""
+    _processor.books.close_collected()
+    rows = [
+        row for row, req in enumerate(reqs) if req.sampling_params.custom_params and _is_ours(req)
+    ]
+    if not rows:
+        return
+    # SGLang has made these itself if clients may send processors.
+    if not info.facts.custom_logit_processor:
+        on_device = async_h2d(rows, dtype=torch.long, device=info.device)
+        info.custom_params = [req.sampling_params.custom_params for req in reqs]
+        info.custom_logit_processors = [ProcessorRows(_processor, rows, on_device)]
+        info.facts = msgspec.structs.replace(info.facts, custom_logit_processor=True)
+
+
+def _is_ours(req: Any) -> bool:
+    """At the first sight of a request, this also opens it."""
+    params = req.sampling_params.custom_params
+    if req.custom_logit_processor != MARK:
+        if not req.to_finish and settings_in(params, req.custom_logit_processor):
+            _abort(req, SamplerError(_BYPASSED))
+        return False
+    if not isinstance(params.get(_ENTRY), _Opened):
+        try:
+            params[_ENTRY] = _Opened(_processor.books.open(req))
+        except Exception as error:
+            params[_ENTRY] = _Opened(None)
+            _abort(req, error)
+    return True
+
+
+def rest(*_: Any, **__: Any) -> None:
+    """SGLang holds on to its last requests until others come."""
+    _processor.books.close_finished()
+
+
+def look_up(original: Callable[..., Any], cls: type, text: str) -> Any:
+    return _processor if text == MARK else original(cls, text)
+
+
+def _abort(req: Any, error: Exception) -> None:
+    is_expected = isinstance(error, SamplerError)
+    _log.error("Aborting a request whose chain cannot run: %s", error, exc_info=not is_expected)
+    status = HTTPStatus.BAD_REQUEST if is_expected else HTTPStatus.INTERNAL_SERVER_ERROR
+    req.request_finish(FINISH_ABORT(f"The chain cannot run: {error!s:.300}", status))

@@ -1,0 +1,93 @@
+"""The adapter's book-keeping, for the orders of events that a real server on a CPU seldom makes."""
+
+import array
+import gc
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import device_watch
+import samplers
+from samplers_sglang.books import Books
+from samplers_sglang.marks import END_TOKENS, MARK
+
+COUNTS = 'frequency_penalty(1, scope="all")'  # a row of zeros becomes minus each token's count
+
+
+class Req:
+    """As much of SGLang's as the adapter reads."""
+
+    rid, filler_seed, require_reasoning, input_embeds, has_finished = "r", 7, False, None, False
+
+    def __init__(self, chain, prompt=(0, 1)):
+        custom_params = {MARK: chain, END_TOKENS: [0]}
+        self.sampling_params = SimpleNamespace(custom_params=custom_params, sampling_seed=None)
+        self.origin_input_ids_unpadded, self.output_ids = array.array("q", prompt), array.array("q")
+
+    def finished(self):
+        return self.has_finished
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_row_sees_its_output_its_pending_tokens_and_its_drafts(seed):
+    dice, books = random.Random(seed), Books(None, None)
+    reqs = [Req(COUNTS) for _ in range(3)]
+    entries, pending = {req: books.open(req) for req in reqs}, {req: [] for req in reqs}
+
+    def some(most):
+        return dice.choices(range(5), k=dice.randint(0, most))
+
+    for _ in range(200):
+        rows = []
+        for req in dice.sample(reqs, dice.randint(1, 3)):
+            event = dice.choice(["step"] * 5 + ["again", "retracted", "emptied"])
+            if event == "step":
+                req.output_ids.extend(pending[req] + some(1))
+            elif event == "emptied":
+                del req.output_ids[:]
+            if event != "again":
+                pending[req] = some(2) if event == "step" else []
+            rows += [(req, pending[req] + some(3 * bool(n))) for n in range(dice.choice([1, 1, 4]))]
+        result = books.step(
+            torch.zeros(len(rows), 5), [entries[req] for req, _ in rows], [t for _, t in rows]
+        )
+        seen = [[0, 1, *req.output_ids, *tail] for req, tail in rows]
+        assert result.tolist() == [[-tokens.count(n) for n in range(5)] for tokens in seen]
+
+
+def test_memory_follows_pending_tokens():
+    books, req, batch = Books(None, None), Req("mirostat(2, 0.9)"), samplers.Batch()
+    entry, pending = books.open(req), []
+    batch.add(0, "mirostat(2, 0.9)", seed=req.filler_seed)
+    for row in torch.randn(30, 1, 50, generator=torch.Generator().manual_seed(0)):
+        expected = batch.sample(row.clone()).tolist()
+        assert books.step(row, [entry], [pending]).argmax(1).tolist() == expected
+        batch.extend(0, expected)
+        req.output_ids.extend(pending)
+        pending = expected
+
+
+def test_a_request_is_closed_when_it_has_finished_or_been_collected():
+    books, reqs = Books(None, None), [Req(COUNTS) for _ in range(3)]
+    entries = list(map(books.open, reqs))
+
+    def are_open():
+        return [row[0] < 0 for row in books.step(torch.zeros(3, 5), entries, [()] * 3).tolist()]
+
+    del reqs[0]
+    gc.collect()
+    books.close_collected()
+    reqs[0].has_finished = True
+    assert are_open() == [False, True, True]
+    books.close_finished()
+    assert are_open() == [False, False, True]
+
+
+def test_a_step_on_a_device_does_not_wait():
+    books, reqs = Books(None, None), [Req(f"{COUNTS} | temperature({t})") for t in (0, 2)]
+    entries = list(map(books.open, reqs))
+    for token in range(3):
+        watch = device_watch.watched(books.step, device_watch.meta(2, 50), entries, [[token]] * 2)
+        assert watch.result.shape == (2, 50)
