@@ -25,7 +25,10 @@ def assert_traced(engine, trace_file, requests):
         names = [n for n in trace.requests if list(trace.sequence(n).prompt) == request.prompt]
         # A request may go on under a new name after a preemption. A second rank would repeat it.
         assert sum(0 in trace.logits(name) for name in names) == 1
-        _assert_sequence(trace.sequence(names[-1]), request, output)
+        sequence = trace.sequence(names[-1])
+        if sequence.drafts:  # no later step tells which of the last ones were taken
+            output = output[: sequence.position - sequence.drafts + 1]
+        _assert_sequence(sequence, request, output)
         logits = {n: records for name in names for n, records in trace.logits(name).items()}
         _assert_logits(logits, request, output)
 

@@ -10,6 +10,7 @@ import numpy as np
 from integration_tests.conformance import tokens
 from integration_tests.conformance.driver import Reply
 
+EMPTY = "temperature(1)"  # the empty text would ask for no chain at all
 DROPPED = -1e30  # JSON has no -inf
 
 
@@ -48,22 +49,22 @@ class Server:
         return self.post(request, **fields).raise_for_status().json()["output_ids"]
 
     def reply(self, request, top=None, **fields):
-        """With every token's log-probability at every step."""
+        """Unless it has a seed, with every token's log-probability at every step."""
         whole_rows = {"return_logprob": True, "token_ids_logprob": list(range(tokens.SIZE))}
-        response = self.post(request, whole_rows | (top or {}), **fields)
+        top = (top or {}) | (whole_rows if request.seed is None else {})
+        response = self.post(request, top, **fields)
         assert response.is_success, response.text
-        meta = response.json()["meta_info"]
-        self.metas.append(meta)
-        steps = meta["output_token_ids_logprobs"]
+        self.metas.append(response.json()["meta_info"])
+        steps = response.json()["meta_info"].get("output_token_ids_logprobs", ())
         rows = [
             [-np.inf if one is None or one < DROPPED else one for one, *_ in step] for step in steps
         ]
-        return Reply([token for _, token, _ in meta["output_token_logprobs"]], np.array(rows))
+        return Reply(response.json()["output_ids"], np.array(rows))
 
     def engine(self, requests):
         """The conformance suite's driver."""
         with ThreadPoolExecutor(len(requests)) as pool:
-            return list(pool.map(lambda r: self.reply(r, **asking(r.chain)), requests))
+            return list(pool.map(lambda r: self.reply(r, **asking(r.chain or EMPTY)), requests))
 
     def chat(self, **fields):
         messages = [{"role": "user", "content": "Hello"}]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from integration_tests.conformance import cases, languages, tokens
+from integration_tests.conformance import cases, languages, through_transformers, tokens
 from integration_tests.conformance.checks import assert_conforms
 from integration_tests.conformance.driver import Request
 from integration_tests.conformance.model import TRAPS
@@ -78,6 +78,18 @@ def test_a_batch_with_a_chain_for_each_prompt(server):
 def test_the_samples_of_one_request_differ(server, seed):
     response = server.completion(**asking("temperature(3) | mirostat(8)"), n=3, seed=seed)
     assert len({choice["text"] for choice in response.json()["choices"]}) == 3
+
+
+def test_a_seed_gives_the_tokens_that_it_gives_in_transformers(server, model_folder):
+    theirs = through_transformers.load(model_folder)(cases.TRACED)
+    assert [r.tokens for r in server.engine(cases.TRACED)] == [r.tokens for r in theirs]
+
+
+def test_a_seed_beside_logprobs_leaves_them_whole(server):
+    request = Request("top_k(5)")
+    replies = [server.reply(request, **asking(request.chain), sampling_seed=1) for _ in range(2)]
+    assert_conforms(request, replies[0])
+    assert replies[0].tokens == replies[1].tokens
 
 
 def test_greedy_ties_go_to_the_lowest_id_in_any_company(server):

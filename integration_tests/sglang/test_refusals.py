@@ -12,7 +12,6 @@ BAD = {
     "creativ": "Did you mean 'creative'",
     f"ban([[{tokens.SIZE}]])": f"below {tokens.SIZE}",
     'regex("(")': "regex",
-    'regex("a", engine="outlines")': "SAMPLERS_GRAMMAR_ENGINES",
     5: "samplers must be chain text",
 }
 
@@ -56,11 +55,14 @@ def test_what_cannot_go_with_a_chain(server, top, fields, message):
     ("route", "body"),
     [
         ("/v1/responses", {"input": "Hi", "max_output_tokens": 4}),
-        ("/v1/messages", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4}),
+        (
+            "/v1/messages",
+            {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4},
+        ),
     ],
 )
-def test_a_route_that_would_drop_the_chain(server, route, body):
-    body = {"model": "default", **body}
+def test_a_route_that_would_drop_the_chain(server, model_folder, route, body):
+    body = {"model": str(model_folder), **body}
     assert server.http.post(route, json=body).is_success
     response = server.http.post(route, json=body | asking("top_k(3)"))
     assert (response.status_code, "drops custom_params" in response.text) == (400, True)

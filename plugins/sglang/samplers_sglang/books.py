@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from samplers import Batch, parse
+from samplers import Batch, NoLiveTokenError, parse
 from samplers.arrays import ops_for
 from samplers.observing import new_name
 from samplers.serving import starting_after
@@ -32,7 +33,7 @@ class Entry:
     """A request's key. Its output in the batch is `committed` tokens, and then `pending`."""
 
     req: weakref.ref[Any]
-    is_greedy: bool = False
+    is_drawn: bool = False  # by us, which leaves SGLang only that token
     committed: int = 0
     pending: list[int] = dataclasses.field(default_factory=list)
 
@@ -60,7 +61,9 @@ class Books:
             end_tokens=params.custom_params[END_TOKENS],
             name=f"{req.rid!s:.{_LONGEST_RID}}-{new_name()[:4]}",  # a client may reuse its id
         )
-        entry.is_greedy = chain.greedy
+        # How SGLang breaks a tie, or draws with a seed, depends on the other rows of its batch.
+        is_seeded = params.sampling_seed is not None
+        entry.is_drawn = chain.greedy or (is_seeded and not req.return_logprob)
         self._entries.add(entry)
         weakref.finalize(req, self._ended.append, entry)
         return entry
@@ -91,9 +94,14 @@ class Books:
             if entry is not _NO_CHAIN:
                 self._follow(entry, list(own[0]))
             drafts += (tail[len(own[0]) :] for tail in own)
-        logits = self._batch.process(logits, keys, drafts=drafts if any(drafts) else None)
-        is_greedy = [entry is not _NO_CHAIN and entry.is_greedy for entry in keys]
-        return _without_ties(logits, is_greedy) if any(is_greedy) else logits
+        any_drafts = drafts if any(drafts) else None
+        logits = self._batch.process(logits, keys, drafts=any_drafts)
+        are_drawn = [entry is not _NO_CHAIN and entry.is_drawn for entry in keys]
+        if not any(are_drawn):
+            return logits
+        with contextlib.suppress(NoLiveTokenError):  # the model has failed: SGLang's own concern
+            logits = _only(self._batch.draw(logits, keys, drafts=any_drafts), logits, are_drawn)
+        return logits
 
     def _follow(self, entry: Entry, pending: list[int]) -> None:
         """A call is not a token: it may be for a chunk of the prompt, or after a retraction."""
@@ -113,8 +121,7 @@ class Books:
             self._batch.remove(entry)
 
 
-def _without_ties(logits: torch.Tensor, is_greedy: list[bool]) -> torch.Tensor:
-    """Beside a row that is not greedy, SGLang's `top_k=1` may take any of the tokens that tie."""
-    is_loser = torch.arange(logits.shape[1], device=logits.device) != logits.argmax(1, True)
-    is_loser &= ops_for(logits).upload(np.array(is_greedy))[:, None]
-    return logits.masked_fill_(is_loser, -math.inf)
+def _only(tokens: torch.Tensor, logits: torch.Tensor, in_rows: list[bool]) -> torch.Tensor:
+    is_other = torch.arange(logits.shape[1], device=logits.device) != tokens[:, None]
+    is_other &= ops_for(logits).upload(np.array(in_rows))[:, None]
+    return logits.masked_fill_(is_other, -math.inf)

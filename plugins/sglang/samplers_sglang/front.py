@@ -43,7 +43,7 @@ class Front:
         self._intake, self._trial = Intake(_TRUNCATION, **_configured()), Trial(tokenizer)
         self._model_fields = model.get_default_sampling_params()
         self._drafts = "speculative drafts" if get_spec().speculative_algorithm else None
-        self._end_tokens = {
+        self._end_tokens: set[Any] = {
             *(model.hf_eos_token_id or ()),
             *(getattr(tokenizer, "additional_stop_token_ids", None) or ()),
             getattr(tokenizer, "eos_token_id", None),

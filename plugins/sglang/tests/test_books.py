@@ -20,6 +20,7 @@ class Req:
     """As much of SGLang's as the adapter reads."""
 
     rid, filler_seed, require_reasoning, input_embeds, has_finished = "r", 7, False, None, False
+    return_logprob = False
 
     def __init__(self, chain, prompt=(0, 1)):
         custom_params = {MARK: chain, END_TOKENS: [0]}

@@ -15,8 +15,7 @@ class Trace:
     """Where an engine runs a position again, it drops what it had from there on."""
 
     def __init__(self) -> None:
-        self._logits: dict[str, dict[int, dict[int, LogitsRecord]]] = {}
-        self._sequences: dict[str, SequenceRecord] = {}
+        self._requests: dict[str, _Request] = {}
         self.skipped = 0
         """How many lines of its file were cut off or damaged."""
 
@@ -38,16 +37,16 @@ class Trace:
     @property
     def requests(self) -> list[str]:
         """Their names, in the order of their first records."""
-        return list(self._logits)
+        return list(self._requests)
 
     def logits(self, request: str) -> dict[int, list[LogitsRecord]]:
         """By position, in order: a record for each `log_logits` of the chain."""
-        steps = self._logits[self._known(request)].items()
+        steps = self._known(request).steps.items()
         return {position: [points[n] for n in sorted(points)] for position, points in steps}
 
     def sequence(self, request: str) -> SequenceRecord | None:
         """The last record of `log_sequence`, which has all that the earlier ones had."""
-        return self._sequences.get(self._known(request))
+        return self._known(request).sequence
 
     def __iter__(self) -> Iterator[Record]:
         for request in self.requests:
@@ -56,29 +55,56 @@ class Trace:
             if sequence := self.sequence(request):
                 yield sequence
 
-    def _known(self, request: str) -> str:
-        if request not in self._logits:
+    def _known(self, request: str) -> _Request:
+        if request not in self._requests:
             raise SamplerError(
-                f"The trace has no request {quote(request)}.{suggestion(request, self._logits)} "
+                f"The trace has no request {quote(request)}.{suggestion(request, self._requests)} "
                 f"It has {quote(self.requests)}."
             )
-        return request
+        return self._requests[request]
 
     def _add(self, record: Record) -> None:
-        """What lies beyond the record, or beyond a token that has changed, is of another text."""
-        steps, valid = self._logits.setdefault(record.request, {}), record.position
+        request = self._requests.setdefault(record.request, _Request())
         if isinstance(record, SequenceRecord):
-            last = self._sequences.get(record.request, record)
-            # A token that a file has lost hides no change.
-            if (shared := shared_length(last, record)) < len(last.tokens) and -1 not in last.tokens:
-                valid = shared
-            self._sequences[record.request] = record
-        while steps and next(reversed(steps)) > valid:
-            steps.popitem()
-        if isinstance(record, LogitsRecord):
-            steps.setdefault(record.position, {})[record.point] = record
+            request.add_sequence(record)
+        elif isinstance(record, LogitsRecord):
+            request.add_logits(record)
 
     def _end(self, sequence: SequenceRecord) -> None:
         """Take `sequence` as the whole of its request."""
         self._add(sequence)
-        self._logits[sequence.request].pop(sequence.position, None)
+        self._requests[sequence.request].steps.pop(sequence.position, None)
+
+
+class _Request:
+    def __init__(self) -> None:
+        self.steps: dict[int, dict[int, LogitsRecord]] = {}  # by position, ascending, and by point
+        self.sequence: SequenceRecord | None = None
+        self._branches: dict[tuple[int, ...], dict[int, LogitsRecord]] = {}  # by their drafts
+
+    def add_logits(self, record: LogitsRecord) -> None:
+        self._drop_beyond(record.position)
+        points, last = self.steps.setdefault(record.position, {}), self.sequence
+        points[record.point] = record
+        if last and last.drafts and last.position == record.position:
+            self._branches[last.tokens[-last.drafts :]] = points
+
+    def add_sequence(self, record: SequenceRecord) -> None:
+        last, self.sequence = self.sequence or record, record
+        shared = shared_length(last, record)
+        # A token that a file has lost hides no change.
+        has_changed = shared < len(last.tokens) and -1 not in last.tokens
+        self._drop_beyond(shared if has_changed else record.position)
+        root = last.position - last.drafts
+        if self._branches and record.position - record.drafts > root:
+            # Only now is it known which branch of a tree of drafts was taken.
+            for length in range(1, 1 + max(map(len, self._branches))):
+                taken = record.tokens[root : root + length]
+                if root + length < record.position and taken in self._branches:
+                    self.steps[root + length] = self._branches[taken]
+            self._branches.clear()
+
+    def _drop_beyond(self, position: int) -> None:
+        """What lies there is of another text."""
+        while self.steps and next(reversed(self.steps)) > position:
+            self.steps.popitem()

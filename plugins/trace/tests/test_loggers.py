@@ -184,6 +184,17 @@ def test_records_of_a_text_that_was_given_up_are_dropped(chain, output, position
     assert list(trace.logits(*trace.requests)) == positions
 
 
+def test_of_a_tree_of_drafts_the_branch_that_was_taken_stays():
+    batch, tree = Batch(backend="array"), [[], [1], [1, 2], [2], [2, 1]]
+    batch.add(0, "log_sequence() | log_logits(1)")
+    with tracing() as trace:
+        batch.process(np.eye(5, dtype=np.float32), [0] * 5, drafts=tree)
+        batch.extend(0, [1, 2, 3])
+        batch.process(np.eye(1, 5, dtype=np.float32))
+    leaders = {n: record.top[0].token for n, [record] in trace.logits(*trace.requests).items()}
+    assert list(leaders.items()) == [(0, 0), (1, 1), (2, 2), (3, 0)]
+
+
 @each_runner
 def test_the_sequence_from_the_batch_with_drafts(runner, tokenizer):
     ids = toy_tokenizer.ids
