@@ -142,8 +142,10 @@ def test_a_bad_configuration_is_refused(presets, default, message):
 
 @pytest.mark.parametrize("text", ["min_p(0.1)", "min_p(2)"])
 def test_a_request_with_many_prompts_is_read_once(monkeypatch, text):
-    server, calls, parse_text = intake(), [], serving.parse_text
-    monkeypatch.setattr(serving, "parse_text", lambda text: calls.append(text) or parse_text(text))
+    server, calls, parse_text = intake(), [], serving.intake.parse_text
+    monkeypatch.setattr(
+        serving.intake, "parse_text", lambda text: calls.append(text) or parse_text(text)
+    )
     for _ in range(3):
         with contextlib.suppress(SamplerError):
             server.chain_for({"samplers": text}, FIELDS)

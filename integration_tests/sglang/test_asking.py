@@ -28,6 +28,8 @@ WAYS = {
     "a preset": (PRESETS["creative"], asking("creative")),
     "a flat preset": ("top_k(30) | top_a(0.3)", asking("flat")),
     "a field wins over it": ("top_k(2) | top_a(0.3)", {**asking("flat"), "top_k": 2}),
+    "even a neutral one": ("top_a(0.3)", {**asking("flat"), "top_k": -1}),
+    "even the model's": ("top_k(4) | top_a(0.3)", {**asking("flat"), "top_k": TRAPS["top_k"]}),
     "greedy": ("dry(3) | temperature(0)", {**asking("dry(3) | xtc(1)"), "temperature": 0}),
     "SGLang's bias first": (
         "logit_bias({40: 5}) | top_k(3)",
@@ -101,7 +103,9 @@ def test_greedy_ties_go_to_the_lowest_id_in_any_company(server):
 
 def test_a_stop_token_is_an_end_token(server):
     chain = "logit_bias({40: 99}) | min_length(3)"
-    output = server.output(Request("", max_tokens=9), **asking(chain), stop_token_ids=[40])
+    output = server.output(
+        Request("", max_tokens=9), **asking(chain), stop_token_ids=[40, -1, 10**6]
+    )
     assert (len(output), output[-1]) == (4, 40)
 
 

@@ -74,6 +74,14 @@ class TestWithoutOverlap(Configuration):
         for fields in asking(""), {"temperature": 0.7}, {"regex": "[aq]{2}b"}:
             assert text(**fields) != "qqqq"
 
+    def test_a_request_for_logprobs_gets_no_default(self, other):
+        assert_conforms(Request(""), other.reply(Request("")))
+
+    def test_an_empty_processor_beside_a_chain(self, other):
+        params = [{"max_new_tokens": 4, **asking(chain)} for chain in ("", "top_k(2)")]
+        body = {"text": ["a", "b"], "sampling_params": params, "custom_logit_processor": ""}
+        assert other.http.post("/generate", json=body).is_success
+
     def test_a_clients_own_processor(self, other):
         from sglang.srt.sampling.custom_logit_processor import DisallowedTokensLogitsProcessor
 

@@ -35,7 +35,7 @@ def test_a_streaming_generate_gets_an_error_event(server):
     [
         ({}, {"beam_width": 2, **asking("top_k(3)")}, "with beam_width"),
         ({}, {"regex": "a", **asking('regex("b")')}, "second constraint"),
-        ({}, {"stop_token_ids": [-1], **asking("top_k(3)")}, "token"),
+        ({}, asking(["top_k(1)", "temperature"]), "samplers must be chain text"),
         ({}, {"custom_params": {"dry_multiplier": "x"}}, "dry_multiplier"),
         (
             {"return_sampling_mask": True},

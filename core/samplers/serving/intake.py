@@ -208,6 +208,8 @@ def _is_an_order(value: Any) -> bool:
     order = Settings({"samplers": value})
     unknown = run_order(order, detect(order, "").order).unknown
     if isinstance(value, list):  # like llama.cpp, pass over what only its other releases know
+        if any("(" in str(name) for name in value):
+            return False  # it is chain text in pieces
         return not unknown or len(unknown) < len(value)
     word = str(value).strip()
     is_letters = word.isalpha() and len(set(word)) == len(word) >= _FEWEST_LETTERS

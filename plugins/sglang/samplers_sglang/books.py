@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -99,9 +98,12 @@ class Books:
         are_drawn = [entry is not _NO_CHAIN and entry.is_drawn for entry in keys]
         if not any(are_drawn):
             return logits
-        with contextlib.suppress(NoLiveTokenError):  # the model has failed: SGLang's own concern
-            logits = _only(self._batch.draw(logits, keys, drafts=any_drafts), logits, are_drawn)
-        return logits
+        try:
+            tokens = self._batch.draw(logits, keys, drafts=any_drafts)
+        except NoLiveTokenError:  # only on a CPU, where one dead row would cost the others theirs
+            has_live = (logits > -math.inf).any(1, keepdim=True)
+            tokens = self._batch.draw(logits.where(has_live, 0), keys, drafts=any_drafts)
+        return _only(tokens, logits, are_drawn)
 
     def _follow(self, entry: Entry, pending: list[int]) -> None:
         """A call is not a token: it may be for a chunk of the prompt, or after a retraction."""

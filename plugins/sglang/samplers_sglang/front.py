@@ -41,6 +41,7 @@ class Front:
     def __init__(self, manager: Any) -> None:
         tokenizer, model = manager.tokenizer, manager.model_config
         self._intake, self._trial = Intake(_TRUNCATION, **_configured()), Trial(tokenizer)
+        self._vocab = len(tokenizer) if hasattr(tokenizer, "__len__") else model.vocab_size
         self._model_fields = model.get_default_sampling_params()
         self._drafts = "speculative drafts" if get_spec().speculative_algorithm else None
         self._end_tokens: set[Any] = {
@@ -53,6 +54,8 @@ class Front:
 
     def take_in(self, request: Any, raw: Mapping[str, Any]) -> None:
         params = request.sampling_params
+        # In a batch with a chain, SGLang would fail on an empty one.
+        request.custom_logit_processor = request.custom_logit_processor or None
         if request.custom_logit_processor == MARK:
             raise SamplerError(
                 "Leave out custom_logit_processor: a chain needs only custom_params."
@@ -67,7 +70,8 @@ class Front:
         if obstacle := _obstacle_in(request):
             raise SamplerError(f"SGLang cannot run a chain with {obstacle}. Leave out one of them.")
         check_sole_constraint(chain, _constraint_in(params))
-        end_tokens = sorted(self._end_tokens | (params.stop_token_ids or set()))
+        stops = {token for token in params.stop_token_ids or () if 0 <= token < self._vocab}
+        end_tokens = sorted(self._end_tokens | stops)
         self._check(chain, end_tokens)
         for name, value in NEUTRAL.items():
             setattr(params, name, value)
@@ -79,25 +83,33 @@ class Front:
     def _chain_for(
         self, request: Any, settings: dict[str, Any], raw: Mapping[str, Any]
     ) -> Chain | None:
-        # The OpenAI routes have filled in every field, so only an unusual value is the client's.
         values = {name: raw[name] for name in NEUTRAL if raw.get(name) is not None}
         if not 0 < values.get("top_k", 1) < TOP_K_ALL:
             values["top_k"] = NEUTRAL["top_k"]
-        fields = {
+        # The OpenAI routes fill in every field, so there only an unusual value is the client's.
+        fields = self._unusual(values) if raw.keys() >= NEUTRAL.keys() else values
+        if _takes_default(request) and (default := self._intake.default_for(settings, fields)):
+            settings[MARK] = default
+        return self._intake.chain_for(settings, fields, values) if settings else None
+
+    def _unusual(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {
             name: value
             for name, value in values.items()
             if value not in (NEUTRAL[name], self._model_fields.get(name))
             or (name, value) == ("temperature", 0)
         }
-        default = self._intake.default_for(settings, fields)
-        # Penalties and the like spoil the repeats that JSON needs.
-        if default and not (_constraint_in(request.sampling_params) or _obstacle_in(request)):
-            settings[MARK] = default
-        return self._intake.chain_for(settings, fields, values) if settings else None
 
     def _check(self, chain: Chain, end_tokens: list[int]) -> None:
         check_memory(chain, self._drafts)
         self._trial(chain, end_tokens)
+
+
+def _takes_default(request: Any) -> bool:
+    """Penalties and the like spoil the repeats that JSON needs, and any cut spoils a score."""
+    params = request.sampling_params
+    is_scoring = request.return_logprob or params.max_new_tokens == 0
+    return not (is_scoring or _constraint_in(params) or _obstacle_in(request))
 
 
 def _constraint_in(params: Any) -> str | None:
@@ -113,6 +125,7 @@ def _obstacle_in(request: Any) -> str | None:
         "a watermark": watermark_request_enabled(params),
         "return_sampling_mask": request.return_sampling_mask,
         "custom_logit_processor": request.custom_logit_processor,
+        "UNO speculation": str(get_spec().speculative_algorithm).upper() == "UNO",
         "a diffusion model": get_exec().dllm.dllm_algorithm,
     }
     return next((name for name, is_used in obstacles.items() if is_used), None)

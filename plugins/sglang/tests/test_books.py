@@ -70,6 +70,17 @@ def test_memory_follows_pending_tokens():
         pending = expected
 
 
+def test_a_dead_row_costs_a_seeded_neighbour_nothing():
+    books, reqs = Books(None, None), [Req("min_p(0.05)") for _ in range(2)]
+    reqs[0].sampling_params.sampling_seed = 7
+    entries, logits = list(map(books.open, reqs)), torch.zeros(2, 50)
+    logits[1] = -torch.inf
+    batch = samplers.Batch()
+    batch.add(0, "min_p(0.05)", seed=7)
+    expected = batch.sample(torch.zeros(1, 50)).item()
+    assert books.step(logits, entries, [(), ()]).isfinite().nonzero().tolist() == [[0, expected]]
+
+
 def test_a_request_is_closed_when_it_has_finished_or_been_collected():
     books, reqs = Books(None, None), [Req(COUNTS) for _ in range(3)]
     entries = list(map(books.open, reqs))
