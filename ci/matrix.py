@@ -1,0 +1,201 @@
+"""The test matrix, as data: the releases, the environments that hold them, and the parts.
+
+It needs only the standard library, since it is read before anything is installed.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+# pyproject.toml and docs/support.md repeat these, and a test holds them to it.
+OLDEST = {
+    "transformers": "4.57.6",
+    "mlx-lm": "0.32.0",
+    "vllm": "0.31.0",
+    "sglang": "1.0.1",
+    "llguidance": "0.7.29",
+}
+NEWEST = {
+    "transformers": "5.27.1",
+    "mlx-lm": "0.32.2",
+    "vllm": "0.35.0",
+    "sglang": "1.0.1",
+    "llguidance": "1.9.1",
+}
+# What the container of TensorRT-LLM 1.2 holds beside the engine.
+TRTLLM_OLDEST = {"torch": "2.9.1", "transformers": "4.57.3", "llguidance": "0.7.29"}
+TORCH = "2.13.0"
+TRITONS = "3.5.1", "3.6.0", "3.9.0"
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: str
+    extras: str
+    pins: tuple[str, ...] = ()
+    python: str | None = None  # None is the Python at hand
+    least_python: str = "3.10"
+    torch: str | None = None  # goes first, or a range would bring in the newest release
+    conda: tuple[str, ...] = ()  # from conda-forge, whose torch needs no CUDA libraries
+    rig: str | None = None  # the folder whose setup.sh makes the environment, with its engine
+    rig_variables: Mapping[str, str] = field(default_factory=dict)
+    platform: str = ""  # how the output of `uname -sm` must start
+
+
+@dataclass(frozen=True)
+class Run:
+    environment: Environment
+    command: str  # a module and its arguments
+    variables: Mapping[str, str] = field(default_factory=dict)
+    triton: str | None = None
+    takes_arguments: bool = True
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    runs: list[Run]
+    shows: str = ""  # the distributions whose releases go in the table of results
+    platform: str = ""
+
+
+def _pins(releases: Mapping[str, str], *names: str) -> tuple[str, ...]:
+    return tuple(f"{name}=={releases[name]}" for name in names or releases)
+
+
+def _vllm(folder: str, release: str) -> Environment:
+    # Not the `vllm` extra, which would bring in the CUDA libraries.
+    return Environment(
+        folder,
+        "",
+        ("pytest",),
+        least_python="3.11",
+        rig="integration_tests/vllm/rig",
+        rig_variables={"RIG_VLLM": release},
+        platform="Linux",
+    )
+
+
+def _pytest(environment: Environment, arguments: str, **variables: str) -> list[Run]:
+    return [Run(environment, f"pytest {arguments}", variables)]
+
+
+_FLOORS = "numba==0.65.0", "numpy==1.26.*"
+_GRAMMARS = "grammars,outlines,lmfe"
+
+MAIN = Environment(
+    ".venv",
+    f"transformers,mlx,{_GRAMMARS},dev",
+    (
+        *_pins(NEWEST, "transformers", "llguidance"),
+        f"mlx-lm=={NEWEST['mlx-lm']}; python_version >= '3.11'",
+    ),
+    torch=TORCH,
+)
+PY312 = Environment(
+    ".venv-py312",
+    f"transformers,{_GRAMMARS},dev",
+    _pins(NEWEST, "transformers", "llguidance"),
+    python="3.12",
+    torch=TORCH,
+    conda=(f"pytorch={TORCH}=cpu*",),
+)
+TRANSFORMERS_OLDEST = Environment(
+    ".venv-oldest",
+    f"transformers,{_GRAMMARS},dev",
+    (*_FLOORS, *_pins(OLDEST, "transformers", "llguidance")),
+    torch=TORCH,
+)
+PY310 = Environment(
+    ".venv-trtllm-oldest",
+    f"trtllm,{_GRAMMARS},dev",
+    (*_FLOORS, *_pins(TRTLLM_OLDEST)),
+    python="3.10",
+    torch=TRTLLM_OLDEST["torch"],
+    conda=(f"pytorch={TRTLLM_OLDEST['torch']}=cpu_generic*", "numpy=1.26"),
+)
+MLX = Environment(
+    ".venv-mlx", "mlx,grammars,dev", _pins(NEWEST, "mlx-lm", "llguidance"), least_python="3.11"
+)
+MLX_OLDEST = Environment(
+    ".venv-mlx-oldest", "mlx,grammars,dev", _pins(OLDEST, "mlx-lm"), python="3.13"
+)
+VLLM = _vllm(".venv-vllm", NEWEST["vllm"])
+VLLM_OLDEST = _vllm(".venv-vllm-oldest", OLDEST["vllm"])
+SGLANG = Environment(
+    ".venv-sglang",
+    "sglang,grammars",
+    ("pytest",),
+    python="3.11",
+    rig="integration_tests/sglang/rig",
+    platform="Linux x86_64",
+)
+LM_EVAL = Environment(
+    ".venv-lm-eval",
+    "transformers",
+    (*_pins(NEWEST, "transformers"), "lm-eval==0.4.13", "accelerate", "pytest"),
+    torch=TORCH,
+)
+
+_MLX_BESIDE_TORCH = "integration_tests/mlx/test_against_transformers.py"
+_MLX_ALONE = f"integration_tests/mlx --ignore {_MLX_BESIDE_TORCH}"
+_TRTLLM = "plugins/trtllm/tests integration_tests/trtllm"
+_TRITON = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
+_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
+
+USUAL = [
+    Part(
+        "lint",
+        [Run(MAIN, "ruff check ."), Run(MAIN, "ruff format --check .", takes_arguments=False)],
+    ),
+    Part("types", [Run(MAIN, "mypy")]),
+    Part("core", _pytest(MAIN, "core/tests plugins/vllm/tests plugins/sglang/tests -n 2"), "numba"),
+    Part("presets", _pytest(MAIN, "plugins/presets/tests")),
+    Part("grammars", _pytest(MAIN, "plugins/grammars/tests -n 2"), "llguidance"),
+    Part("trace", _pytest(MAIN, "plugins/trace/tests -n 2")),
+    Part("fuzz", _pytest(MAIN, "fuzz")),
+    Part(
+        "transformers",
+        _pytest(MAIN, "integration_tests/conformance integration_tests/transformers"),
+        "transformers",
+    ),
+    Part("mlx", _pytest(MLX, _MLX_ALONE) + _pytest(MAIN, _MLX_BESIDE_TORCH), "mlx-lm"),
+    Part("docs", _pytest(MAIN, "integration_tests/docs integration_tests/adapting")),
+    Part("install", _pytest(MAIN, "integration_tests/install -m 'not slow'")),
+    Part(
+        "triton",
+        [Run(MAIN, f"pytest {_TRITON} -n 2", {"TRITON_INTERPRET": "1"}, triton="3.6.0")],
+        platform="Linux",
+    ),
+    Part(
+        "compile",
+        [Run(MAIN, "pytest core/tests/test_triton_compiles.py -n 2", triton=t) for t in TRITONS],
+        platform="Linux",
+    ),
+    Part("vllm", _pytest(VLLM, "integration_tests/vllm -m 'not slow'"), "vllm"),
+    Part("sglang", _pytest(SGLANG, "integration_tests/sglang -m 'not slow'"), "sglang"),
+    Part("trtllm", _pytest(MAIN, _TRTLLM), "torch transformers"),
+]
+SLOW = [
+    Part("core-oldest", _pytest(PY310, "core/tests"), "numba"),
+    Part("core-avx2", _pytest(MAIN, "core/tests", **_AVX2), "numba", platform="Linux x86_64"),
+    Part("core-bounds", _pytest(MAIN, "core/tests", NUMBA_BOUNDSCHECK="1"), "numba"),
+    Part("grammars-oldest", _pytest(PY310, "plugins/grammars/tests"), "llguidance"),
+    Part(
+        "transformers-oldest",
+        _pytest(TRANSFORMERS_OLDEST, "integration_tests/transformers"),
+        "transformers",
+    ),
+    Part(
+        "transformers-py312",
+        _pytest(PY312, "integration_tests/transformers/test_conformance.py"),
+        "transformers",
+    ),
+    Part("mlx-oldest", _pytest(MLX_OLDEST, _MLX_ALONE), "mlx-lm"),
+    Part("vllm-slow", _pytest(VLLM, "integration_tests/vllm -m slow"), "vllm"),
+    Part("vllm-oldest", _pytest(VLLM_OLDEST, "integration_tests/vllm"), "vllm"),
+    Part("sglang-slow", _pytest(SGLANG, "integration_tests/sglang -m slow"), "sglang"),
+    Part("trtllm-oldest", _pytest(PY310, _TRTLLM), "torch transformers"),
+    Part("install-slow", _pytest(MAIN, "integration_tests/install -m slow")),
+    Part("lm-eval", _pytest(LM_EVAL, "integration_tests/evaluating"), "lm-eval"),
+]
+PARTS = {part.name: part for part in USUAL + SLOW}

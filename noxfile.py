@@ -1,0 +1,89 @@
+"""One session for each part in ci/matrix.py. `ci/test` installs nox and calls it."""
+
+import atexit
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+from ci import environments, matrix
+
+nox.options.default_venv_backend = "none"  # see ci/environments.py
+
+NOTHING_SELECTED = 5  # pytest's status
+rows = [["Part", "Python", "Release", "Result", "Time"], ["---"] * 5]
+
+
+def add_session(part: matrix.Part) -> None:
+    @nox.session(name=part.name, default=part in matrix.USUAL)
+    def _(session: nox.Session) -> None:
+        started, python, releases, result = time.monotonic(), "", "", "FAILED"
+        try:
+            environments.require_platform(part.platform)
+            pythons = [environments.set_up(run.environment) for run in part.runs]
+            python, releases = environments.python_release(pythons[0]), describe(part, pythons[0])
+            statuses = {execute(session, *pair) for pair in zip(part.runs, pythons, strict=True)}
+            # -k may well select from one run only.
+            if statuses not in ({0}, {0, NOTHING_SELECTED}):
+                session.error()
+            result = "passed"
+        except environments.Unavailable as reason:
+            result = f"skipped: {reason}"
+            session.skip(str(reason))
+        except KeyboardInterrupt:
+            result = "interrupted"
+            raise
+        except subprocess.CalledProcessError as error:
+            result = "FAILED to install"
+            session.error(str(error))
+        finally:
+            minutes, seconds = divmod(round(time.monotonic() - started), 60)
+            rows.append([part.name, python, releases, result, f"{minutes}:{seconds:02}"])
+
+
+def execute(session: nox.Session, run: matrix.Run, python: Path) -> int:
+    """Returns the exit status, which `session.run` would not give."""
+    arguments = session.posargs if run.takes_arguments else []
+    command = [str(python), "-m", *shlex.split(run.command), *arguments]
+    variables = dict(run.variables)
+    if run.triton:
+        folder = environments.set_up_triton(python, run.triton)
+        variables |= {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1"}
+    if run.environment.rig and (script := Path(run.environment.rig, "env.sh")).exists():
+        command = ["bash", "-c", 'source "$0" && exec "$@"', str(script), *command]
+    if run.environment is not matrix.MAIN:
+        # Another numba would replace the usual cache.
+        variables["NUMBA_CACHE_DIR"] = str(python.parents[1] / "numba-cache")
+
+    with tempfile.TemporaryDirectory() as empty:
+        if any(name.startswith("NUMBA_") for name in run.variables):
+            variables["NUMBA_CACHE_DIR"] = empty  # a cached kernel would override them
+        session.log(shlex.join([*shlex.split(run.command), *arguments]))
+        return subprocess.run(command, env=os.environ | variables, check=False).returncode
+
+
+def describe(part: matrix.Part, python: Path) -> str:
+    """The releases that are really installed, whatever was asked for."""
+    script = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
+    found = [f"{n} {environments.output(python, '-c', script, n)}" for n in part.shows.split()]
+    return ", ".join(found + [f"triton {run.triton}" for run in part.runs if run.triton])
+
+
+for _part in matrix.PARTS.values():
+    add_session(_part)
+
+
+@atexit.register  # after nox's own summary, and after Ctrl-C too
+def print_results() -> None:
+    if len(rows) > 3:  # more than one part
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        print()
+        for row in rows:
+            print("|", " | ".join(map(str.ljust, row, widths)), "|")
