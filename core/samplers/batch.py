@@ -11,6 +11,7 @@ import numpy as np
 from samplers import backends
 from samplers.arrays import Ops, ops_for
 from samplers.backends.interface import Masks, Plan, Program, Row
+from samplers.calls import plan_for
 from samplers.chain import Chain
 from samplers.errors import NoLiveTokenError, SamplerError, quote
 from samplers.history import Completer, History
@@ -220,8 +221,7 @@ class Batch:
             _check_shape(logits, len(requests))
             rows, tapes = [r.row for r in requests], [r.tape for r in requests]
             # No backend need prepare for a batch without rows.
-            backend = backends.choose(self._backend if rows else "array", xp, logits)
-            plan = backend.plan(xp, rows, logits, self._memory)
+            plan = plan_for(self._backend if rows else "array", xp, rows, logits, self._memory)
             reads_tokens = any(row.program.reach for row in rows)
             constraints = [request.constraint for request in requests]
             masker = Masker(xp, constraints, self._mask_table) if any(constraints) else None

@@ -14,7 +14,7 @@ from samplers import limits
 from samplers.arguments import REQUIRED, arguments_of, explain_refusal
 from samplers.errors import SamplerError, quote
 from samplers.lowering import count_stages, lower
-from samplers.primitives import Draw, Mask, Observe, Primitive
+from samplers.primitives import Draw, Mask, Primitive
 from samplers.text import write_call
 from samplers.vocabulary import StandInVocabulary, Vocabulary
 
@@ -86,7 +86,7 @@ class Sampler(metaclass=_RefusesClearly):
 class Chain:
     """Samplers that run left to right. Immutable, hashable and picklable; `str` gives its text."""
 
-    __slots__ = ("_has_grammar", "_has_memory", "_is_observed", "_samplers", "_text")
+    __slots__ = ("_has_grammar", "_has_memory", "_samplers", "_text")
 
     def __init__(self, *samplers: Sampler | Chain) -> None:
         for part in samplers:
@@ -112,7 +112,6 @@ class Chain:
         _check_limit(_STAGES, count_stages(outline), limits.STAGES)
         self._has_memory = any(isinstance(step, Draw) for step in outline)
         self._has_grammar = any(isinstance(step, Mask) for step in outline)
-        self._is_observed = any(isinstance(step, Observe) for step in outline)
 
     @property
     def greedy(self) -> bool:

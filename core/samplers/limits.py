@@ -8,6 +8,7 @@ SAMPLERS = 64
 STAGES = 8
 SEQUENCE = 64  # characters or tokens in a breaker, and tokens in a repeat
 RANKED = 128  # tokens among which `KeepEntropy` chooses
+CALL_WINDOW = 4096  # tokens that a `Call` is shown
 INTEGER = 2**31 - 1
 
 

@@ -17,11 +17,11 @@ from samplers.primitives import (
     Ban,
     Bend,
     Bias,
+    Call,
     Ceiling,
     Cut,
     Draw,
     Edit,
-    HistoryEdit,
     KeepEntropy,
     Mask,
     Observe,
@@ -72,26 +72,16 @@ def count_stages(steps: Sequence[Primitive]) -> int:
     """
     stages, has_cut, has_ended = 0, False, True
     for step in (step for step in steps if not isinstance(step, Mask | Observe)):
-        if has_ended or (has_cut and isinstance(step, Edit)):
+        if has_ended or isinstance(step, Call) or (has_cut and isinstance(step, Edit)):
             stages, has_cut = stages + 1, False
         has_cut |= isinstance(step, Cut | ScaleByEntropy)
         is_protected = isinstance(step, Ceiling) and len(step.protected) > 0
-        has_ended = is_protected or isinstance(step, Bend)
+        has_ended = is_protected or isinstance(step, Bend | Call)
     return stages
 
 
-def reads_history(steps: Iterable[Primitive]) -> bool:
-    """Whether a step goes wrong if it is not shown every token so far."""
-    return any(
-        step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
-        if isinstance(step, Ban)
-        else isinstance(step, HistoryEdit | Mask | Draw)
-        for step in steps
-    )
-
-
 def _is_sound(step: Any) -> bool:
-    if type(step) not in (*ALL, Mask, Observe):
+    if type(step) not in (*ALL, Mask, Observe, Call):
         return False
     try:
         return all(_is_in_range(step, f) for f in dataclasses.fields(step)) and _has_its_own_bounds(
@@ -126,6 +116,8 @@ def _has_its_own_bounds(step: Primitive) -> bool:
             return 0 < step.count <= limits.RANKED
         case Mask():
             return callable(step.start)
+        case Call():
+            return callable(step.function) and step.window <= limits.CALL_WINDOW
         case Ceiling():
             return _are_ids(step.protected)
     return True

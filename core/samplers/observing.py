@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers import backends
-from samplers.arrays import Array, Ops, dtype_name
+from samplers.arrays import Array, Ops
+from samplers.backends.array.values import admitted, widened
 from samplers.backends.interface import Masks, Program, Row, Tap
+from samplers.calls import plan_for
 from samplers.chain import Chain
 from samplers.errors import warn
 from samplers.history import PER_ROW, History
@@ -77,7 +77,7 @@ class View:
         taps = [_START, *(ours[point] for point in points), row.program.taps[-1]]
         rows = [Row(tap.before, row.key, 0) for tap in taps]
         values, draw = self._step.run(self._number, rows)
-        values = _admitted(xp, values)
+        values = admitted(xp, values)
         if row.program.draw:
             is_drawing = xp.upload(np.array([tap.draw is not None for tap in taps]))[:, None]
             values = xp.where(is_drawing, self._odds(values[-1:]), values)
@@ -92,12 +92,6 @@ class View:
         slots, position = xp.upload(np.array([slot])), xp.upload(np.array([[self.position]]))
         start = xp.upload(np.array([[min(step.start, 1e38)]], np.float32))
         return draws.odds(xp, x, step, self._step.watch.memory.recall(xp, slots, position, start))
-
-
-def _admitted(xp: Ops, x: Array) -> Array:
-    """NaN is dropped, and `+inf` takes all the mass."""
-    x = xp.where(x > -math.inf, x, -math.inf)
-    return xp.where(x == math.inf, 0.0, xp.where(xp.max(x) == math.inf, -math.inf, x))
 
 
 class Watch:
@@ -152,8 +146,7 @@ class _Step:
     def run(self, number: int, rows: Sequence[Row]) -> tuple[Array, Callable[[Array], Array]]:
         """Copies of one row of the logits after each of `rows`' programs, and how to draw."""
         watch, xp, copies = self.watch, self.watch.xp, [number] * len(rows)
-        values = self.logits[xp.upload(np.array(copies))]
-        values = values if dtype_name(values) == "float64" else xp.astype(values, "float32")
+        values = widened(xp, self.logits[xp.upload(np.array(copies))])
         history = dataclasses.replace(
             self.history,
             max_length=[self.history.max_length[number]] * len(rows),
@@ -163,6 +156,6 @@ class _Step:
         if self.masks and (count := sum(row.program.mask is not None for row in rows)):
             entry = int(self.masks.entries[watch.masked.index(number)].item())
             masks = Masks(self.masks.table, np.full(count, entry))
-        plan = backends.choose(watch.backend, xp, values).plan(xp, rows, values, watch.memory)
+        plan = plan_for(watch.backend, xp, rows, values, watch.memory)
         values = plan.process(xp.writable(values), history, masks)
         return values, lambda final: plan.draw(final, history)

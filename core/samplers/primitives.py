@@ -12,7 +12,7 @@ import abc
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ __all__ = [
     "BanRepeats",
     "Bend",
     "Bias",
+    "Call",
     "Ceiling",
     "DrawNearProbability",
     "DrawUnderSurprise",
@@ -39,6 +40,7 @@ __all__ = [
     "PenalizeRepeats",
     "PenalizeSeen",
     "Primitive",
+    "Recent",
     "Scale",
     "ScaleByEntropy",
 ]
@@ -303,6 +305,35 @@ class Mask(Primitive):
     end_token: int
 
 
+class Recent(NamedTuple):
+    """What a `Call` knows of its rows' history, as int64 arrays beside the logits."""
+
+    tokens: Any
+    """`[rows, window]`: the last tokens of prompt and output, newest first, and then -1."""
+    position: Any
+    """`[rows, 1]`: the length of the output. It is negative while an engine reads the prompt."""
+
+
+@dataclass(frozen=True)
+class Call(Primitive):
+    """Replace the logits by `function(xp, logits, history)`, for what no other primitive can say.
+
+    `logits` is `[rows, vocab]` in at least float32, without NaN or `+inf`, and `history` is a
+    `Recent` of at most 4,096 tokens. The arrays are NumPy's, torch's or MLX's. All have arithmetic,
+    comparisons and slices, and `xp` has the rest:
+
+        exp  log  where  minimum  maximum  clip  arange(size)  astype(x, "float32")
+        max  argmax  sum  cumsum  largest(x, count)  take(x, indices)
+
+    Those of the second line work along the last axis, and keep it. The function must treat each row
+    by itself, and read no value on the host. A dropped token stays dropped, and a row that it would
+    empty stays as it was. If it raises, it is left out of that step, with a warning.
+    """
+
+    function: Callable[[Any, Any, Recent], Any]
+    window: int = 0
+
+
 class Observer(abc.ABC):
     """Reads rows on the host, and may wait for the device."""
 
@@ -326,7 +357,7 @@ class Observe(Primitive):
     observer: Observer
 
 
-# The steps of a program. Its mask and observers stand apart.
+# The steps that a backend runs.
 ALL = (
     *(PenalizeSeen, PenalizeRepeats, BanRepeats, Bias, Ban),
     *(Floor, KeepBest, KeepMass, KeepTypical, KeepCurvature, KeepEntropy, Ceiling),

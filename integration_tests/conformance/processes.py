@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from . import outside
+
 ROOT = Path(__file__).parents[2]
 PATIENCE = 600  # seconds; it only keeps a server that hangs from hanging the tests
 
@@ -21,8 +23,11 @@ def free_port():
 
 @contextlib.contextmanager
 def running(server, command, variables):
-    """`server` has `is_up()`, and the paths `log` and `trace`. The process can import the tests."""
-    paths = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+    """`server` has `is_up()`, and the paths `log` and `trace`. The process sees the tests and the
+    tutorial's package."""
+    paths = os.pathsep.join(
+        [str(ROOT), outside.folder(), *filter(None, [os.environ.get("PYTHONPATH")])]
+    )
     env = {**os.environ, "PYTHONPATH": paths, "SAMPLERS_TRACE": str(server.trace), **variables}
     with server.log.open("w") as log:
         process = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)

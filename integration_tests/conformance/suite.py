@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from . import cases, checks, traces
+from . import cases, checks, outside, traces
 from .driver import Request
 
 
@@ -26,6 +26,11 @@ class Conformance:
 
     def test_loggers_record_the_oracles_figures_and_change_no_output(self, engine, trace_file):
         traces.assert_traced(engine, trace_file, cases.TRACED)
+
+    def test_an_installed_sampler_works_by_its_text_name(self, engine):
+        with outside.visible():
+            for request, reply in zip(outside.CASES, engine(outside.CASES), strict=True):
+                checks.assert_conforms(request, reply)
 
     def test_a_seed_repeats_in_any_company(self, engine):
         first, other = (Request("temperature(2)", max_tokens=8, seed=seed) for seed in (5, 6))

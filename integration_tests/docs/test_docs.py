@@ -43,6 +43,13 @@ def test_commands_run(page, capsys, monkeypatch, tmp_path):
         assert capsys.readouterr().out.strip()
 
 
+def test_the_tutorial_shows_the_example_package():
+    page, package = ROOT / "docs" / "extending.md", ROOT / "examples" / "my-samplers"
+    shown = [block for block in blocks(page, "python") if "assert" not in block]
+    assert (package / "my_samplers.py").read_text().endswith("\n\n".join(shown))
+    assert all(block in (package / "pyproject.toml").read_text() for block in blocks(page, "toml"))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_resolve(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from samplers import limits
 from samplers.arrays import Array, Ops
 from samplers.history import History
-from samplers.primitives import Ban, Draw, HistoryEdit, Mask, Observe, Observer, Primitive
+from samplers.primitives import Ban, Call, Draw, HistoryEdit, Mask, Observe, Observer, Primitive
 
 if TYPE_CHECKING:
     from samplers.memory import Memory
@@ -44,6 +44,11 @@ class Program:
         """How many of the newest tokens it may read."""
         return max(map(_reach, self.steps), default=0)
 
+    @functools.cached_property
+    def has_calls(self) -> bool:
+        """If so, a backend is given only the parts between them."""
+        return any(isinstance(step, Call) for step in self.steps)
+
     @property
     def draw(self) -> Draw | None:
         last = self.steps[-1] if self.steps else None
@@ -59,7 +64,7 @@ class Tap(NamedTuple):
 
 
 def _reach(step: Primitive) -> int:
-    if isinstance(step, HistoryEdit):
+    if isinstance(step, HistoryEdit | Call):
         return limits.INTEGER if step.window is None else step.window
     return limits.SEQUENCE if isinstance(step, Ban) else 0
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 
 import mlx_lm
 
-from samplers import ChainLike, SamplerError, parse
+from samplers import ChainLike, parse
+from samplers.completing import encode_prompt, loading, warn_of_cut_off
 from samplers_mlx.kwargs import generate_kwargs
 
 
@@ -20,27 +20,14 @@ def generate(
     max_tokens: int,
     write: Callable[[str], object],
 ) -> list[int]:
-    try:
+    with loading(model):
         network, tokenizer = mlx_lm.load(model)
-    except Exception as error:  # the hub, JSON, safetensors and tokenizers each have their own
-        reason = str(error).strip().partition("\n")[0]
-        raise SamplerError(f"Cannot load the model {model!r:.80}: {reason:.300}") from error
-    if tokenizer.has_chat_template:
-        turns = [{"role": "user", "content": prompt}]
-        tokens = tokenizer.apply_chat_template(turns, add_generation_prompt=True)
-    else:
-        tokens = tokenizer.encode(prompt) or [tokenizer.bos_token_id]
-    if tokens == [None]:
-        raise SamplerError("The prompt is empty, and this model has no token to start from.")
+    tokens = encode_prompt(prompt, tokenizer, tokenizer.has_chat_template)
     kwargs = generate_kwargs(chain, tokenizer, seed=seed, max_tokens=max_tokens)
     output = []
     for piece in mlx_lm.stream_generate(network, tokenizer, tokens, **kwargs):
         write(piece.text)
         output.append(piece.token)
     if piece.finish_reason == "length" and parse(chain).has_grammar:
-        print(
-            f"\nwarning: the output was cut off after {max_tokens} tokens, so it may not satisfy "
-            "the grammar. The limit is --max-tokens.",
-            file=sys.stderr,
-        )
+        warn_of_cut_off(max_tokens)
     return output

@@ -7,12 +7,9 @@ from typing import Any
 
 import mlx.core as mx
 
-from samplers import Batch, Chain, ChainLike, History, SamplerError, Vocabulary, parse
-from samplers.observing import new_name
-from samplers.token_store import as_tokens
+from samplers import Batch, Chain, ChainLike, History, SamplerError, parse
+from samplers.adapting import EndTokens, as_tokens, end_tokens_of, new_name
 from samplers_mlx.seeds import seed_or_random
-
-EndTokens = int | Iterable[int] | None
 
 _KEY = 0
 
@@ -32,19 +29,19 @@ class Generation:
         end_tokens: EndTokens,
     ) -> None:
         self.chain, self._seed, self._batch = parse(chain), seed, Batch(tokenizer)
-        self._end_tokens: Any = Vocabulary(tokenizer, end_tokens)._end_tokens
+        self.end_tokens = end_tokens_of(tokenizer, end_tokens)
         self._prompt = (
             None if prompt is None else mx.array(as_tokens("prompt", prompt).tolist(), mx.int32)
         )
         # This refuses now whatever would otherwise fail inside the engine.
-        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self._end_tokens)
+        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self.end_tokens)
         self.restart()
 
     def restart(self, name: str | None = None) -> None:
         self._batch.remove(_KEY)
         seed = seed_or_random(self._seed)
         self._name: str = name or new_name()
-        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self._end_tokens, name=self._name)
+        self._batch.add(_KEY, self.chain, seed=seed, end_tokens=self.end_tokens, name=self._name)
         self._first: int | None = None  # how many tokens the first call had, all of them prompt
         self._length = 0  # and the last call
         self._history: History | None = None  # from `process`, until `draw` has used it

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from samplers import ChainLike, SamplerError
-from samplers.lowering import lower
-from samplers.primitives import HistoryEdit
-from samplers.vocabulary import StandInVocabulary
-from samplers_mlx.generation import EndTokens, Generation, refuse_drafts
+from samplers.adapting import EndTokens, needs_of
+from samplers_mlx.generation import Generation, refuse_drafts
 
 
 def generate_kwargs(
@@ -33,8 +31,8 @@ def generate_kwargs(
     generation = Generation(chain, tokenizer, seed, prompt, end_tokens)
     if overrides.get("draft_model") is not None:
         refuse_drafts(generation.chain)
-        steps = lower(generation.chain, StandInVocabulary())
-        if prompt is None and any(isinstance(s, HistoryEdit) and not s.output_only for s in steps):
+        needs = needs_of(generation.chain, tokenizer, generation.end_tokens)
+        if prompt is None and needs.reads_prompt:
             raise SamplerError(
                 "With a draft_model, mlx-lm hides the prompt that this chain reads. "
                 "Call generate_kwargs(chain, tokenizer, prompt=token_ids, ...)."

@@ -8,8 +8,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from samplers import Batch, ChainLike, History, SamplerError, Vocabulary, parse
-from samplers.lowering import lower, reads_history
+from samplers import Batch, ChainLike, History, SamplerError, parse
+from samplers.adapting import needs_of
 from samplers_mlx.generation import as_ids
 from samplers_mlx.seeds import seed_or_random
 
@@ -23,7 +23,7 @@ def make_sampler(chain: ChainLike, *, seed: int | None = None) -> Callable[[Any]
     """
     chain, batch, drawn = parse(chain), Batch(), 0
     try:
-        is_possible = not reads_history(lower(chain, Vocabulary()))
+        is_possible = not needs_of(chain, None).reads_tokens
     except SamplerError:
         is_possible = False
     if not is_possible:

@@ -12,12 +12,10 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from samplers import Batch, NoLiveTokenError, parse
-from samplers.arrays import ops_for
-from samplers.observing import new_name
+from samplers.adapting import beside, new_name
 from samplers.serving import starting_after
 from samplers_sglang.marks import END_TOKENS, MARK
 
@@ -125,5 +123,5 @@ class Books:
 
 def _only(tokens: torch.Tensor, logits: torch.Tensor, in_rows: list[bool]) -> torch.Tensor:
     is_other = torch.arange(logits.shape[1], device=logits.device) != tokens[:, None]
-    is_other &= ops_for(logits).upload(np.array(in_rows))[:, None]
+    is_other &= beside(logits, in_rows)[:, None]
     return logits.masked_fill_(is_other, -math.inf)

@@ -11,6 +11,8 @@ import torch
 import transformers
 
 from samplers import ChainLike, SamplerError, parse
+from samplers.adapting import needs_of
+from samplers.completing import encode_prompt, loading, warn_of_cut_off
 from samplers_transformers.jump_checks import CannotJumpError
 from samplers_transformers.jumping import jump_forward
 from samplers_transformers.kwargs import generate_kwargs
@@ -31,7 +33,7 @@ def generate(
     config = _load(transformers.AutoConfig, model)
     tokenizer = _load(transformers.AutoTokenizer, model)
     end_tokens = _end_tokens(model, config, tokenizer)
-    input_ids = _encode(prompt, tokenizer)
+    input_ids = torch.tensor([encode_prompt(prompt, tokenizer, bool(tokenizer.chat_template))])
     mask = torch.ones_like(input_ids)
     kwargs = generate_kwargs(
         chain,
@@ -56,14 +58,10 @@ def generate(
 
     chain = parse(chain)
     # In a jump, a logger would be shown logits that no model made.
-    jumps = chain.has_grammar and not chain._is_observed
+    jumps = chain.has_grammar and not needs_of(chain, tokenizer, end_tokens).is_observed
     sequence: list[int] = (_jumping_if_possible(run) if jumps else run())[0].tolist()
     if chain.has_grammar and sequence[-1] not in end_tokens:
-        print(
-            f"\nwarning: the output was cut off after {kwargs['max_new_tokens']} tokens, so it may "
-            "not satisfy the grammar. The limits are --max-tokens and the model's context.",
-            file=sys.stderr,
-        )
+        warn_of_cut_off(kwargs["max_new_tokens"])
     return sequence[1 if config.is_encoder_decoder else input_ids.shape[1] :]
 
 
@@ -94,11 +92,8 @@ class _Streamer(transformers.TextStreamer):  # type: ignore[misc]
 
 
 def _load(kind: Any, model: str, **options: Any) -> Any:
-    try:
+    with loading(model):
         return kind.from_pretrained(model, trust_remote_code=False, **options)
-    except Exception as error:  # the hub, JSON, safetensors and tokenizers each have their own
-        reason = str(error).strip().partition("\n")[0]
-        raise SamplerError(f"Cannot load the model {model!r:.80}: {reason:.300}") from error
 
 
 def _end_tokens(model: str, config: Any, tokenizer: Any) -> list[int]:
@@ -110,18 +105,6 @@ def _end_tokens(model: str, config: Any, tokenizer: Any) -> list[int]:
     ends = settings.eos_token_id
     ends = ends if isinstance(ends, list) else [ends]
     return sorted({*ends, tokenizer.eos_token_id} - {None})
-
-
-def _encode(prompt: str, tokenizer: Any) -> torch.Tensor:
-    if tokenizer.chat_template:
-        turns = [{"role": "user", "content": prompt}]
-        chat = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=True)
-        tokens = chat["input_ids"]
-    else:
-        tokens = tokenizer.encode(prompt) or [tokenizer.bos_token_id]
-    if tokens == [None]:
-        raise SamplerError("The prompt is empty, and this model has no token to start from.")
-    return torch.tensor([tokens])
 
 
 def _fit_in_context(max_tokens: int, prompt_length: int, config: Any) -> int:

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import torch
 
 from samplers import Batch, Chain, ChainLike, SamplerError, parse
+from samplers.adapting import EndTokens
 from samplers_transformers.memory import refuse_memory
 
 Chains = ChainLike | Sequence[ChainLike]
 Seeds = int | Sequence[int | None] | None
-EndTokens = int | Iterable[int] | None
 
 _T = TypeVar("_T")
 

@@ -10,7 +10,8 @@ from typing import Any
 from transformers import GenerationConfig, LogitsProcessorList
 
 from samplers import SamplerError
-from samplers_transformers.job import Chains, EndTokens, Job, Seeds
+from samplers.adapting import EndTokens
+from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.memory import refuse_memory
 from samplers_transformers.processor import Processor
 

@@ -9,7 +9,8 @@ import torch
 from transformers import LogitsProcessor
 
 from samplers import SamplerError
-from samplers_transformers.job import Chains, EndTokens, Job, Seeds
+from samplers.adapting import EndTokens
+from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.memory import PlainDecodingCheck
 from samplers_transformers.prompts import Prompts
 

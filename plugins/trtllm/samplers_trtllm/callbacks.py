@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from samplers import ChainLike, SamplerError, Vocabulary
-from samplers_trtllm.job import EndTokens, Job, unwrapped
+from samplers import ChainLike, SamplerError
+from samplers.adapting import EndTokens, end_tokens_of
+from samplers_trtllm.job import Job, unwrapped
 from samplers_trtllm.runner import Runner
 
 _TokenIds = Sequence[Sequence[int]]
@@ -35,7 +36,7 @@ def logits_post_processor_map(
     if not isinstance(chains, Mapping) or not all(isinstance(name, str) for name in chains):
         raise SamplerError(f"chains must map names to chains; got {chains!r:.80}.")
     tokenizer = unwrapped(tokenizer)
-    runner, ends = Runner(tokenizer), Vocabulary(tokenizer, end_tokens)._end_tokens
+    runner, ends = Runner(tokenizer), end_tokens_of(tokenizer, end_tokens)
     callbacks: dict[str, Callable[..., None]] = {}
     for name, chain in chains.items():
         if name == "batched" or name.startswith("dynamic"):
@@ -83,7 +84,7 @@ class BatchedPostProcessor:
         end_tokens: EndTokens = None,
     ) -> None:
         tokenizer = unwrapped(tokenizer)
-        self._runner, ends = Runner(tokenizer), Vocabulary(tokenizer, end_tokens)._end_tokens
+        self._runner, ends = Runner(tokenizer), end_tokens_of(tokenizer, end_tokens)
         self._check: Callable[[Any], Job] = functools.partial(
             Job.checked, tokenizer=tokenizer, draw=draw, seed=seed, end_tokens=ends
         )

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from samplers import Batch, Chain, ChainLike, SamplerError, Vocabulary, parse
-from samplers.lowering import lower, reads_history
-from samplers.primitives import Cut, Map, Observe
-
-EndTokens = int | Iterable[int] | None
+from samplers import Batch, Chain, ChainLike, SamplerError, parse
+from samplers.adapting import EndTokens, end_tokens_of, needs_of, size_of
 
 
 class Job(NamedTuple):
@@ -30,15 +26,13 @@ class Job(NamedTuple):
     ) -> Job:
         if not isinstance(draw, bool | None):
             raise SamplerError(f"draw must be True, False or None; got {draw!r:.80}.")
-        chain, vocabulary = parse(chain), Vocabulary(tokenizer, end_tokens)
-        ends = vocabulary._end_tokens
+        chain, ends = parse(chain), end_tokens_of(tokenizer, end_tokens)
         # A trial refuses now whatever would otherwise fail inside the engine.
         Batch(tokenizer).add(0, chain, seed=seed, end_tokens=ends)
-        steps = [step for step in lower(chain, vocabulary) if not isinstance(step, Observe)]
-        if draw is None:
-            draw = any(isinstance(step, Cut | Map) for step in steps)
-        size = vocabulary._index.size if steps and tokenizer is not None else None
-        return cls(chain, draw, operator.index(seed), True, ends, reads_history(steps), size)
+        needs = needs_of(chain, tokenizer, ends)
+        draw = needs.reshapes if draw is None else draw
+        size = size_of(tokenizer) if needs.acts and tokenizer is not None else None
+        return cls(chain, draw, operator.index(seed), True, ends, needs.reads_tokens, size)
 
     def seed_for(self, req_id: int) -> int:
         """From nothing that differs between ranks."""

@@ -13,8 +13,9 @@ from typing import Any
 import torch
 
 from samplers import Batch, ChainLike, SamplerError
+from samplers.adapting import EndTokens, needs_of
 from samplers.serving import NEUTRAL, as_greedy
-from samplers_trtllm.job import EndTokens, Job, unwrapped
+from samplers_trtllm.job import Job, unwrapped
 from samplers_trtllm.runner import Runner
 
 _REFUSED = (
@@ -107,7 +108,8 @@ def _name_for(tokenizer: Any, job: Job) -> str | None:
     except SamplerError:
         return _loadable_name(tokenizer)
     with contextlib.suppress(SamplerError):  # without it, a trace has ids and no text
-        return _loadable_name(tokenizer) if job.chain._is_observed else None
+        if needs_of(job.chain, None, job.end_tokens).is_observed:
+            return _loadable_name(tokenizer)
     return None
 
 

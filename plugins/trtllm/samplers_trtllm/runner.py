@@ -8,11 +8,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from samplers.arrays import ops_for
-from samplers.errors import warn
+from samplers.adapting import beside, warn
 from samplers_trtllm import streams
 from samplers_trtllm.books import Books, Key, Prompts
 from samplers_trtllm.job import Job
@@ -86,7 +84,7 @@ class Runner:
         if all(draws):
             self._stage.scatter_only(tokens, tensors)
         else:
-            is_drawn = ops_for(rows).upload(np.array(draws))[:, None]
+            is_drawn = beside(rows, draws)[:, None]
             kept = rows.gather(1, tokens).masked_fill_(is_drawn, 0)
             rows.masked_fill_(is_drawn, -math.inf).scatter_(1, tokens, kept)
             self._stage.scatter(tensors)

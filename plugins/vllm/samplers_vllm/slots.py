@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from samplers import Batch, ChainLike, History, SamplerError
-from samplers.arrays import ops_for
+from samplers.adapting import beside
 
 _NO_CHAIN = _NO_TOKEN = -1
 
@@ -78,7 +78,7 @@ class Slots:
         if self._ending and not self._ending.keys().isdisjoint(slots):
             tokens = np.full(self._states.max_num_reqs, _NO_TOKEN)
             tokens[list(self._ending)] = list(self._ending.values())
-            _force(logits, ops_for(logits).upload(tokens)[ctx.expanded_idx_mapping][:, None])
+            _force(logits, beside(logits, tokens)[ctx.expanded_idx_mapping][:, None])
         return logits
 
     def _plain_step(self, logits: torch.Tensor, ctx: Any, lineup: _Lineup) -> torch.Tensor:
@@ -106,7 +106,7 @@ class Slots:
             history = self._draft_history(ctx, rows, bounds.repeat(width))
             return self._batch.process(logits, keys.repeat(width), history=history)
         chosen = np.flatnonzero(keys != _NO_CHAIN)
-        rows = _rows_of(ops_for(logits).upload(chosen), ctx.expanded_local_pos, width)
+        rows = _rows_of(beside(logits, chosen), ctx.expanded_local_pos, width)
         history = self._draft_history(ctx, rows, bounds[chosen].repeat(width))
         result = self._batch.process(logits[rows], keys[chosen].repeat(width), history=history)
         return logits.index_copy_(0, rows, result)

@@ -15,6 +15,7 @@ from samplers.backends.array import cuts, draws, edits, maps
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.context import Context, Members
 from samplers.backends.array.masks import apply_masks
+from samplers.backends.array.values import narrowed, widened
 from samplers.backends.interface import Masks, Row, constrained
 from samplers.history import PER_ROW, History
 
@@ -72,7 +73,7 @@ class ArrayPlan:
             for group in self._groups:
                 given = logits if self._is_one_group else logits[group.members.rows]
                 x, has_live, _ = self._run(group, given, history)
-                result = xp.where(has_live, _narrow(xp, x, dtype_name(logits)), given)
+                result = xp.where(has_live, narrowed(xp, x, dtype_name(logits)), given)
                 logits = xp.put(logits, group.members.rows, result)
         return self._finish(logits, history)
 
@@ -153,8 +154,7 @@ def _admit(xp: Ops, logits: Array, context: Context) -> tuple[Array, Array]:
 
     A row with no live token becomes zeros, and is marked in the column returned beside them.
     """
-    x = logits if dtype_name(logits) == "float64" else xp.astype(logits, "float32")
-    x = xp.fused(_without_nan)(xp, x)
+    x = xp.fused(_without_nan)(xp, widened(xp, logits))
     best = xp.max(x)
     x, best, has_live = xp.fused(_with_finite_best)(xp, x, best)
     return context.with_largest(x, best), has_live
@@ -168,11 +168,3 @@ def _with_finite_best(xp: Ops, x: Array, best: Array) -> tuple[Array, Array, Arr
     is_finite = abs(best) < math.inf
     x = xp.where(x == best, xp.where(is_finite, x, 0.0), xp.where(is_finite, x, -math.inf))
     return x, xp.where(is_finite, best, 0.0), best > -math.inf
-
-
-def _narrow(xp: Ops, x: Array, dtype: str) -> Array:
-    if dtype == dtype_name(x):
-        return x
-    best = xp.max(x)
-    fits = abs(xp.astype(best, dtype)) < math.inf
-    return xp.astype(x - xp.where(fits, 0.0, best), dtype)

@@ -1,0 +1,80 @@
+"""What the built-in adapters need of the core beyond its public names. It may change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.arrays import Array, ops_for
+from samplers.chain import Chain
+from samplers.errors import warn
+from samplers.lowering import lower
+from samplers.observing import new_name
+from samplers.primitives import Ban, Call, Cut, Draw, HistoryEdit, Map, Mask, Observe, Primitive
+from samplers.token_index import index_of
+from samplers.token_store import as_tokens
+from samplers.vocabulary import Vocabulary
+
+__all__ = [
+    "EndTokens",
+    "Needs",
+    "as_tokens",
+    "beside",
+    "end_tokens_of",
+    "needs_of",
+    "new_name",
+    "size_of",
+    "warn",
+]
+
+EndTokens = int | Iterable[int] | None
+
+
+class Needs(NamedTuple):
+    """What a chain asks of an engine."""
+
+    acts: bool  # on the logits at all
+    reshapes: bool  # it is meant to be drawn from, not only to change which token is best
+    reads_tokens: bool  # a step goes wrong unless it is shown every token so far
+    reads_prompt: bool
+    is_observed: bool
+
+
+def needs_of(chain: Chain, tokenizer: Any, end_tokens: EndTokens = None) -> Needs:
+    steps = lower(chain, Vocabulary(tokenizer, end_tokens))
+    return Needs(
+        acts=not all(isinstance(step, Observe) for step in steps),
+        reshapes=any(isinstance(step, Cut | Map | Call) for step in steps),
+        reads_tokens=any(map(_reads_tokens, steps)),
+        reads_prompt=any(map(_reads_prompt, steps)),
+        is_observed=any(isinstance(step, Observe) for step in steps),
+    )
+
+
+def _reads_tokens(step: Primitive) -> bool:
+    if isinstance(step, Ban):
+        return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
+    return isinstance(step, HistoryEdit | Mask | Draw) or _reads_prompt(step)
+
+
+def _reads_prompt(step: Primitive) -> bool:
+    if isinstance(step, Call):
+        return step.window > 0
+    return isinstance(step, HistoryEdit) and not step.output_only
+
+
+def end_tokens_of(tokenizer: Any, given: EndTokens) -> tuple[int, ...]:
+    """Checked, with the tokenizer's as the default. There may be none."""
+    return Vocabulary(tokenizer, given)._end_tokens
+
+
+def size_of(tokenizer: Any) -> int:
+    """One more than its highest id."""
+    return index_of(tokenizer).size
+
+
+def beside(logits: Array, values: Any) -> Array:
+    """Values from the host, on the logits' device, without waiting for it."""
+    return ops_for(logits).upload(np.asarray(values))

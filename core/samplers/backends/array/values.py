@@ -1,0 +1,25 @@
+"""Logits on their way into a computation, and out of it."""
+
+import math
+
+from samplers.arrays import Array, Ops, dtype_name
+
+
+def widened(xp: Ops, logits: Array) -> Array:
+    """In at least float32."""
+    return logits if dtype_name(logits) == "float64" else xp.astype(logits, "float32")
+
+
+def admitted(xp: Ops, x: Array) -> Array:
+    """NaN is dropped, and `+inf` takes all the mass."""
+    x = xp.where(x > -math.inf, x, -math.inf)
+    return xp.where(x == math.inf, 0.0, xp.where(xp.max(x) == math.inf, -math.inf, x))
+
+
+def narrowed(xp: Ops, x: Array, dtype: str) -> Array:
+    """A best logit that would not fit is first subtracted from its row."""
+    if dtype == dtype_name(x):
+        return x
+    best = xp.max(x)
+    fits = abs(xp.astype(best, dtype)) < math.inf
+    return xp.astype(x - xp.where(fits, 0.0, best), dtype)
