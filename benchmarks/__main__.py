@@ -17,6 +17,7 @@ from benchmarks.parts import (
     mlx,
     repeats,
     sample,
+    scale,
     startup,
     step,
     threads,
@@ -29,7 +30,7 @@ from benchmarks.peers import LlamaCpp
 PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
-        *(chains, truncation, step, sample, threads, mixed, memory, startup, repeats, add),
+        *(chains, truncation, step, sample, threads, mixed, memory, scale, startup, repeats, add),
         *(vllm, grammars, trtllm, mlx),
     )
 }

@@ -73,9 +73,9 @@ class Options(NamedTuple):
     peers: bool
 
 
-def batch_of(chains: Sequence[str], backend: str) -> samplers.Batch:
+def batch_of(chains: Sequence[str], backend: str, length: int = HISTORY) -> samplers.Batch:
     """A request for each chain, keyed by its row. The history's last token is its output."""
-    history = workloads.history(HISTORY)
+    history = workloads.history(length)
     batch = samplers.Batch(backend=backend)
     for row, chain in enumerate(chains):
         batch.add(row, chain, prompt=history[:-1], output=history[-1:], seed=row)
