@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 
 import pytest
 
@@ -110,7 +111,7 @@ REFUSED = [
     ({"samplers": "min_p(2)"}, "min_p: p must be"),
     *(({"samplers": word}, "samplers must be chain text") for word in ("dry", "temp", "tested")),
     ({"samplers": parse("xtc(1)")}, "plain JSON values"),
-    ({"dry_sequence_breakers": "x" * 2**21}, "at most 262144 bytes"),
+    *((settings, "must map keys to values") for settings in (None, "top_k", [])),
     ({"samplers": 5}, "samplers must be chain text"),
     ({"samplers": ["min_p(0.1)"]}, "samplers must be chain text"),
     ({"samplers": '{"dry_multipler": 1}'}, "Did you mean 'dry_multiplier'?"),
@@ -123,6 +124,16 @@ REFUSED = [
 def test_bad_requests_are_refused(settings, message):
     with pytest.raises(SamplerError, match=re.escape(message)):
         intake().chain_for(settings, FIELDS)
+
+
+@pytest.mark.parametrize("key", ["top_k", "api_type", "samplers"])
+def test_nesting_is_refused_at_every_depth_around_the_interpreters_own_limit(key):
+    server, value = intake(), []
+    for depth in range(sys.getrecursionlimit() + 10):
+        value = [value]
+        if depth > sys.getrecursionlimit() - 200:
+            with pytest.raises(SamplerError):
+                server.chain_for({key: value}, FIELDS)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from samplers.primitives import GREEDY_BELOW, Cut, Draw, Map
 from samplers.rules.reshaping import Temperature
 from samplers.settings.detection import detect
 from samplers.settings.dialects import NATIVE, Dialect, Order, all_dialects
+from samplers.settings.json_text import check_nesting
 from samplers.settings.lookup import Settings
 from samplers.settings.order import run_order
 from samplers.settings.reader import read_settings
@@ -99,13 +100,7 @@ class Intake:
 
         `model_fields` are the model's defaults, if the engine has not yet put them in `fields`.
         """
-        try:
-            request = json.dumps([settings, fields, model_fields or {}])
-        except (TypeError, ValueError, RecursionError) as error:
-            raise SamplerError(f"Settings must be plain JSON values: {error}") from None
-        if len(request) > _MOST_BYTES:
-            raise SamplerError(f"A chain may have at most {limits.TEXT_BYTES} bytes of text.")
-        answer = self._answer(request)
+        answer = self._answer(*map(_as_json, (settings, fields, model_fields or {})))
         if isinstance(answer, str):
             raise SamplerError(answer)
         return answer
@@ -128,9 +123,11 @@ class Intake:
         specs = [*self._presets.values(), self._default or {}]
         return [spec if isinstance(spec, Chain) else self._fold(spec) for spec in specs]
 
-    def _chain_or_refusal(self, request: str) -> Chain | str | None:
+    def _chain_or_refusal(self, *request: str) -> Chain | str | None:
         try:
-            chain = self._chain(*map(_present, json.loads(request)))
+            for text in request:  # what could just be written may be too deep to read or print
+                check_nesting(text)
+            chain = self._chain(*(_present(json.loads(text)) for text in request))
             for sampler in chain or ():
                 sampler._check_on_server()
             return chain
@@ -190,6 +187,19 @@ class Intake:
         for warning in reading.warnings:
             _log.info("In a request's settings: %s", warning)
         return reading.chain
+
+
+def _as_json(flat: _Flat) -> str:
+    try:
+        text = json.dumps(flat)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SamplerError(f"Settings must be plain JSON values: {error}") from None
+    if len(text) > _MOST_BYTES:
+        raise SamplerError(
+            f"A request's settings may have at most {_MOST_BYTES} bytes as JSON, and a chain at "
+            f"most {limits.TEXT_BYTES} bytes of text."
+        )
+    return text
 
 
 def _server_dialect(truncation: str) -> Dialect:

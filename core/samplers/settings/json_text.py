@@ -16,11 +16,7 @@ _LONGEST_INTEGER = 30  # digits; more are read as a float, since int() refuses t
 
 
 def read_json(text: str) -> Any:
-    depth = 0
-    for match in _STRING_OR_BRACKET.finditer(text):
-        depth += _DEPTH_CHANGE.get(match[0], 0)
-        if depth > limits.NESTING:
-            raise too_deep(line=text.count("\n", 0, match.start()) + 1)
+    check_nesting(text)
     try:
         # Not strict: a line break in quotes is often left unescaped.
         return json.loads(text, strict=False, object_pairs_hook=as_mapping, parse_int=integer)
@@ -32,6 +28,14 @@ def read_json(text: str) -> Any:
             f"Malformed JSON at line {error.lineno}, column {error.colno}: "
             f"{error.msg.removesuffix(' at')}.{hint}"
         ) from None
+
+
+def check_nesting(text: str) -> None:
+    depth = 0
+    for match in _STRING_OR_BRACKET.finditer(text):
+        depth += _DEPTH_CHANGE.get(match[0], 0)
+        if depth > limits.NESTING:
+            raise too_deep(line=text.count("\n", 0, match.start()) + 1)
 
 
 def as_mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -33,6 +33,8 @@ class Given(NamedTuple):
 
 class Settings:
     def __init__(self, mapping: Mapping[Any, Any]) -> None:
+        if not isinstance(mapping, Mapping):
+            raise SamplerError(f"Settings must map keys to values; got {quote(mapping)}.")
         if len(mapping) > _MOST_KEYS:
             raise SamplerError(f"Settings may have at most {_MOST_KEYS} keys; got {len(mapping)}.")
         self._entries: dict[str, list[Given]] = {}
