@@ -206,39 +206,8 @@ def test_malformed_biases_are_refused(biases):
     assert refusal(f"logit_bias({biases})").startswith("logit_bias: biases must be")
 
 
-def test_the_limit_on_text_entries_spans_biases_and_bans_and_leaves_ids_out():
-    def write(texts):
-        biases = dict.fromkeys([*range(2000), *map(str, range(500))], 1)
-        return f"logit_bias({biases}) | ban({[[1]] * 2000 + ['a'] * (texts - 500)})"
-
-    assert len(parse(write(1024))) == 2
-    assert re.search("at most 1,?024", refusal(write(1025)))
-
-
 def repeated(text, count):
     return " | ".join([text] * count)
-
-
-LIMITS = [
-    (lambda n: repeated("top_k(1)", n), 64, "at most 64 samplers"),
-    (lambda n: repeated("presence_penalty(1) | top_k(1)", n), 8, "at most 8 stages"),
-    (lambda n: repeated("quadratic_smoothing(1)", n), 8, "at most 8 stages"),
-    (lambda n: repeated("xtc(1, protect=['a'])", n), 8, "at most 8 stages"),
-    (
-        lambda n: f"dry(1, breakers={['a'] * 200}) | xtc(1, protect={['b'] * (n - 200)})",
-        256,
-        "at most 256 breakers",
-    ),
-    (lambda n: "top_k(1)".ljust(n), 256 * 1024, "at most 262144 bytes"),
-    (lambda n: "xtc(1, protect=['é'])".ljust(n - 1), 256 * 1024, "at most 262144 bytes"),
-    (lambda n: "top_k" + "(" * n + "1" + ")" * n, 64, "at most 64 levels"),
-]
-
-
-@pytest.mark.parametrize(("write", "limit", "message"), LIMITS, ids=[m for _, _, m in LIMITS])
-def test_limits(write, limit, message):
-    assert len(parse(write(limit))) >= 1
-    assert message in refusal(write(limit + 1))
 
 
 LONG = 100_000

@@ -176,9 +176,11 @@ def test_other_servers_constraints_become_vllms(app, body, constraint):
     assert post(app, body).json() == {"structured_outputs": constraint}
 
 
-def test_it_bounds_what_it_reads(app):
-    assert post(app, {"prompt": "x" * 80}, max_body_bytes=100).status_code == 200
-    response = post(app, {"prompt": "x" * 100}, max_body_bytes=100)
+@pytest.mark.parametrize(("options", "most"), [({}, 64 * 2**20), ({"max_body_bytes": 100}, 100)])
+def test_it_bounds_what_it_reads(app, options, most):
+    fitting = most - len(post(app, {"prompt": ""}).request.content)
+    assert post(app, {"prompt": "x" * fitting}, **options).status_code == 200
+    response = post(app, {"prompt": "x" * (fitting + 1)}, **options)
     assert response.status_code == 413
     assert "max_body_bytes" in response.text
 

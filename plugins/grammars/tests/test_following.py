@@ -201,7 +201,7 @@ def test_what_a_grammar_needs_is_asked_for(tokenizer):
 
 def test_compiled_grammars_are_shared_and_bounded(tokenizer):
     compiling._compiled.cache_clear()
-    for count in [1, 1, *range(2, compiling.MOST_GRAMMARS + 10)]:
+    for count in [1, 1, *range(2, 66)]:
         Batch(tokenizer).add(0, Regex(f"a{{{count}}}"))
     info = compiling._compiled.cache_info()
-    assert (info.hits, info.currsize) == (1, compiling.MOST_GRAMMARS)
+    assert (info.hits, info.currsize) == (1, 64)

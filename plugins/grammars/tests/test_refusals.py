@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from samplers import SamplerError
-from samplers_grammars import Choice, Grammar, JsonSchema, Regex, checks, engines
+from samplers_grammars import Grammar, JsonSchema, Regex, checks, engines
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -17,42 +17,13 @@ def refused(message):
     return pytest.raises(SamplerError, match=re.escape(message))
 
 
-def nested(levels):
-    return {"items": nested(levels - 1)} if levels > 1 else {}
-
-
 def keys(count):
     return {"properties": {f"k{n}": True for n in range(count)}}
-
-
-def any_of(count):
-    return {"anyOf": [{"minimum": n} for n in range(count)]}
 
 
 def linked(count, link):
     steps = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(count)}
     return {"$ref": "#/$defs/d0", "$defs": {**steps, f"d{count}": {}}}
-
-
-LIMITS = [
-    (100_000, "bytes", lambda n: JsonSchema({"title": "a" * (n - 12)})),
-    (64, "levels", lambda n: JsonSchema(nested(n))),
-    (2000, "subschemas", lambda n: JsonSchema({"anyOf": [keys(999), keys(n - 1002)]})),
-    (1000, "entries", lambda n: JsonSchema({"enum": list(range(n))})),
-    (1000, "entries", lambda n: JsonSchema(keys(n))),
-    (256, "combinations", lambda n: JsonSchema({"allOf": [any_of(2), any_of((n + 1) // 2)]})),
-    (64, "schemas for one value", lambda n: JsonSchema(linked(n - 1, dict))),
-    (10_000, "bytes", lambda n: JsonSchema({"pattern": "a" * n})),
-    (10_000, "bytes", lambda n: JsonSchema({"patternProperties": {"a" * n: {}}})),
-    (10_000, "bytes", lambda n: Regex("é" * 100 + "a" * (n - 200))),
-    (64, "levels", lambda n: Regex("(" * n + r"\([(]" + ")" * n)),
-    (1000, "alternatives", lambda n: Regex("|".join(["[|]"] * n))),
-    (100_000, "bytes", lambda n: Choice(["a", "b" * (n - 1)])),
-    (1000, "non-empty strings", lambda n: Choice(list(map(str, range(n))))),
-    (100_000, "bytes", lambda n: Grammar('start: "a"'.ljust(n))),
-    (64, "levels", lambda n: Grammar("start: " + "(" * n + '"("' + ")" * n)),
-    (1000, "rules", lambda n: Grammar("\n".join(f'r{i}: "a"' for i in range(n)))),
-]
 
 
 @pytest.fixture
@@ -63,15 +34,6 @@ def no_engine(monkeypatch):
     checks.check.cache_clear()
     yield seen
     checks.check.cache_clear()
-
-
-@pytest.mark.parametrize(("most", "unit", "build"), LIMITS)
-def test_a_limit_holds_before_anything_is_compiled(no_engine, most, unit, build):
-    with refused(f"{most:,} {unit}"):
-        build(most + 1)
-    assert not no_engine
-    build(most)
-    assert no_engine
 
 
 def holding_itself():

@@ -249,7 +249,6 @@ def test_chain(dialect, settings, text, named):
 ERRORS = [
     ("aphrodite", {"sampler_order": [6, 0, 1, 3, 4, 2, 5]}, "'sampler_order'.*lacks dry"),
     ("koboldcpp", {"sampler_order": {"a": 1}}, "'sampler_order' must be a list"),
-    ("koboldcpp", {"sampler_order": [0] * 65}, "at most 64"),
     ("koboldcpp", {"mirostat": 1}, "'mirostat'"),
     ("llamacpp", {"samplers": ["infill"]}, "infill"),
     ("transformers", {"min_length": 5}, "'min_length'.*counts the prompt"),

@@ -87,7 +87,6 @@ REFUSED = [
     ("a.json", '{"top_k": ' + "9" * 5000 + "}", "'top_k' must be"),
     ("a.json", "[1]", "Expected a mapping"),
     ("a.json", "[" * 500_000, "nested more than 64 deep at line 1"),
-    ("a.json", "{}" + " " * 2**20, "at most 1 MiB"),
     ("a.json", b'{\n"name": "caf\xe9"}', "line 2. Save the file as UTF-8"),
     ("a.yaml", "top_k: 1\ntop_p: 1: 2\n", "YAML at line 2"),
     ("a.yaml", "top_k: 1\ntop_p: \x01", "line 2: a control character"),

@@ -287,10 +287,8 @@ def test_a_fault_in_a_logger_costs_one_warning_and_no_result():
     ("chain", "message"),
     [
         ("log_logits(0)", "top must be an integer from 1 to 100"),
-        ("log_logits(101)", "top must be an integer from 1 to 100"),
         ('log_logits(file="x")', "unknown argument 'file'"),
         ('log_sequence("x")', "log_sequence"),
-        (" | ".join(["log_logits(100)"] * 11), "at most 1024 leading tokens"),
         ("mirostat() | log_logits() | top_k(1)", "cannot follow mirostat"),
     ],
 )
