@@ -54,13 +54,6 @@ def read_calls(text: str) -> list[Call]:
     return calls
 
 
-def read_literal(text: str) -> Any:
-    reader = _Reader(text)
-    value = reader.value(depth=0)
-    reader.expect("", "the end of the text")
-    return value
-
-
 def write_call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     keywords = [f"{key}={write_literal(value)}" for key, value in kwargs.items()]
     return f"{name}({', '.join([*map(write_literal, args), *keywords])})"
