@@ -131,7 +131,7 @@ SGLANG = Environment(
 )
 LM_EVAL = Environment(
     ".venv-lm-eval",
-    "transformers",
+    "transformers,grammars",  # the conformance suite's helpers import jsonschema
     (*_pins(NEWEST, "transformers"), "lm-eval==0.4.13", "accelerate", "pytest"),
     torch=TORCH,
 )

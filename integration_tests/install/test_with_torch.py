@@ -37,5 +37,7 @@ def test_from_the_wheel(place, wheel):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_from_git(place):
     """This installs the last commit, not the working tree."""
-    place.install(f"samplers[transformers] @ git+{ROOT.as_uri()}")
+    # The pip that comes with Python 3.11 refuses a git URL with no host.
+    url = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
+    place.install(f"samplers[transformers] @ {url}")
     check_generate(place)
