@@ -22,6 +22,7 @@ _PIP = sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"
 _TARGET = (
     "--python-version=3.12",
     "--implementation=cp",
+    "--platform=manylinux_2_31_x86_64",
     "--platform=manylinux_2_28_x86_64",
     "--platform=manylinux_2_17_x86_64",
     "--platform=manylinux2014_x86_64",
@@ -77,7 +78,12 @@ def set_up(site: Path, dry_run: bool) -> dict[str, str]:
 
 def _light_requirements() -> dict[str, str]:
     """By the module that each provides. NumPy comes with the machine, and numba is not used."""
-    requirements = [*_PYPROJECT["project"]["dependencies"], "pytest"]
+    project = _PYPROJECT["project"]
+    requirements = [
+        *project["dependencies"],
+        *project["optional-dependencies"]["grammars"],
+        "pytest",
+    ]
     by_name = {re.match(r"[\w-]+", text)[0]: text for text in requirements}
     return {
         {"PyYAML": "yaml"}.get(name, name): text

@@ -34,7 +34,7 @@ def plan(dry_run: bool) -> list[Step]:
         "-k",
         "triton or cuda",
     ]
-    core += ["--continue-on-collection-errors"]
+    core += ["integration_tests/conformance/test_on_cuda.py", "--continue-on-collection-errors"]
     core += [f"--ignore=core/tests/test_{name}.py" for name in ("cpu_runtime", "triton_compiles")]
     if dry_run:
         core += ["--collect-only", "-q"]

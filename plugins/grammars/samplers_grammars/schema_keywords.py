@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from samplers import extras
 from samplers.errors import quote, suggestion
 from samplers_grammars.schema_walk import Keys, refusal
 
@@ -78,7 +79,7 @@ def check_keywords(keys: Keys, schema: dict[str, Any], draft: str) -> None:
 @functools.cache
 def _validator(draft: str) -> Any:
     """For the draft's metaschema, made flat: following its references costs ten times as much."""
-    import jsonschema
+    jsonschema = extras.load("jsonschema", "grammars", ["jsonschema"])
     import referencing
     from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
 
