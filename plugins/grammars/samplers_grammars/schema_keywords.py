@@ -103,7 +103,7 @@ def _validator(draft: str) -> Any:
     parts = [*whole.get("allOf", ()), whole]
     words = {word: rule for part in parts for word, rule in part["properties"].items()}
     flat = {"properties": words, "dependencies": whole.get("dependencies", {})}
-    quick = jsonschema.validators.extend(kind, {"uniqueItems": _unique})  # type: ignore[no-untyped-call]
+    quick = jsonschema.validators.extend(kind, {"uniqueItems": _unique})
     return quick(flat, registry=referencing.Registry())
 
 
