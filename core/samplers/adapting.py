@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ __all__ = [
     "as_tokens",
     "beside",
     "end_tokens_of",
+    "leave_only",
     "needs_of",
     "new_name",
     "size_of",
@@ -78,3 +80,9 @@ def size_of(tokenizer: Any) -> int:
 def beside(logits: Array, values: Any) -> Array:
     """Values from the host, on the logits' device, without waiting for it."""
     return ops_for(logits).upload(np.asarray(values))
+
+
+def leave_only(tokens: Array, logits: Array, is_drawn: Array) -> Array:
+    """Makes an engine pick our tokens, in place in torch's logits. `is_drawn` is a column."""
+    is_other = ops_for(logits).arange(logits.shape[1]) != tokens[:, None]
+    return logits.masked_fill_(is_other & is_drawn, -math.inf)

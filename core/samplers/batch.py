@@ -225,14 +225,11 @@ class Batch:
             reads_tokens = any(row.program.reach for row in rows)
             constraints = [request.constraint for request in requests]
             masker = Masker(xp, constraints, self._mask_table) if any(constraints) else None
-            watch = self._watch(xp, requests) if any(r.watched for r in requests) else None
+            watched = [request.watched for request in requests]
+            watch = Watch(xp, rows, watched, self._backend, self._memory) if any(watched) else None
             lineup = _Lineup((kind, keys), xp, plan, tapes, reads_tokens, masker, watch)
             self._lineup = lineup
         return lineup
-
-    def _watch(self, xp: Ops, requests: list[_Request]) -> Watch:
-        masked = [number for number, request in enumerate(requests) if request.constraint]
-        return Watch(xp, [r.watched for r in requests], masked, self._backend, self._memory)
 
     def _inputs(
         self, lineup: _Lineup, logits: Any, drafts: Any, given: History | None

@@ -16,7 +16,7 @@ import numpy as np
 
 from samplers.arrays import Array, Ops
 from samplers.backends.array.values import admitted, widened
-from samplers.backends.interface import Masks, Program, Row, Tap
+from samplers.backends.interface import Masks, Program, Row, Tap, constrained
 from samplers.calls import plan_for
 from samplers.chain import Chain
 from samplers.errors import warn
@@ -95,17 +95,18 @@ class View:
 
 
 class Watch:
-    """The watched rows of one lineup. `masked` are the numbers of the rows with a mask."""
+    """The watched rows of one lineup."""
 
     def __init__(
         self,
         xp: Ops,
+        rows: Sequence[Row],
         requests: Sequence[Watched | None],
-        masked: list[int],
         backend: str | None,
         memory: Memory,
     ) -> None:
-        self.xp, self.masked, self.backend, self.memory = xp, masked, backend, memory
+        self.xp, self.backend, self.memory = xp, backend, memory
+        self.masked = [number for number, _ in constrained(rows)]
         self._rows: dict[Observer, dict[int, Watched]] = {}
         for number, request in enumerate(requests):
             for tap in request.row.program.taps if request else ():

@@ -29,6 +29,8 @@ class Program:
     def of(cls, lowered: Sequence[Primitive], greedy: bool) -> Program:
         mask = next((step for step in lowered if isinstance(step, Mask)), None)
         steps = tuple(step for step in lowered if not isinstance(step, Mask | Observe))
+        if not any(isinstance(step, Observe) for step in lowered):
+            return cls(steps, greedy, mask)
         taps, here = [], Tap(None, cls((), greedy), None)
         for step in lowered:
             if isinstance(step, Observe):
@@ -37,7 +39,7 @@ class Program:
                 draw = step if isinstance(step, Draw) else here.draw
                 done = here.before.steps + (() if step is mask or step is draw else (step,))
                 here = Tap(None, cls(done, greedy, mask), draw)
-        return cls(steps, greedy, mask, (*taps, here) if taps else ())
+        return cls(steps, greedy, mask, (*taps, here))
 
     @functools.cached_property
     def reach(self) -> int:

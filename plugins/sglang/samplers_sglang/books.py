@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from samplers import Batch, NoLiveTokenError, parse
-from samplers.adapting import beside, new_name
+from samplers.adapting import beside, leave_only, new_name
 from samplers.serving import starting_after
 from samplers_sglang.marks import END_TOKENS, MARK
 
@@ -101,7 +101,7 @@ class Books:
         except NoLiveTokenError:  # only on a CPU, where one dead row would cost the others theirs
             has_live = (logits > -math.inf).any(1, keepdim=True)
             tokens = self._batch.draw(logits.where(has_live, 0), keys, drafts=any_drafts)
-        return _only(tokens, logits, are_drawn)
+        return leave_only(tokens, logits, beside(logits, are_drawn)[:, None])
 
     def _follow(self, entry: Entry, pending: list[int]) -> None:
         """A call is not a token: it may be for a chunk of the prompt, or after a retraction."""
@@ -119,9 +119,3 @@ class Books:
         if entry in self._entries:
             self._entries.remove(entry)
             self._batch.remove(entry)
-
-
-def _only(tokens: torch.Tensor, logits: torch.Tensor, in_rows: list[bool]) -> torch.Tensor:
-    is_other = torch.arange(logits.shape[1], device=logits.device) != tokens[:, None]
-    is_other &= beside(logits, in_rows)[:, None]
-    return logits.masked_fill_(is_other, -math.inf)

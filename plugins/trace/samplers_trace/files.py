@@ -112,7 +112,7 @@ def read(path: _Path) -> Iterator[Record | None]:
 
 
 def _records(fields: Any, last: dict[str, SequenceRecord]) -> list[Record]:
-    """None for a kind that a later release has added."""
+    """Empty for a kind that a later release has added."""
     if fields["format"] > FORMAT:
         raise SamplerError(
             f"The trace has format {quote(fields['format'])}, and this release reads up to "

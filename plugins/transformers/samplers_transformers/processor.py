@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
 from transformers import LogitsProcessor
 
 from samplers import SamplerError
-from samplers.adapting import EndTokens
+from samplers.adapting import EndTokens, leave_only
 from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.memory import PlainDecodingCheck
 from samplers_transformers.prompts import Prompts
@@ -90,9 +89,7 @@ class _Run:
         if self._drawn_rows is None:
             return scores
         # `generate` takes no generator: it can be made to pick our token only by leaving no other.
-        tokens = self._batch.draw(scores, history=history)
-        others = torch.arange(self._width, device=scores.device) != tokens[:, None]
-        return scores.masked_fill_(others & self._drawn_rows, -math.inf)
+        return leave_only(self._batch.draw(scores, history=history), scores, self._drawn_rows)
 
     def forced(self, input_ids: torch.Tensor, rows: list[int]) -> list[int]:
         """The next token of each of `rows`, or nothing unless a grammar forces them all.
