@@ -176,9 +176,9 @@ USUAL = [
     Part("trtllm", _pytest(MAIN, _TRTLLM), "torch transformers"),
 ]
 SLOW = [
-    Part("core-oldest", _pytest(PY310, "core/tests"), "numba"),
-    Part("core-avx2", _pytest(MAIN, "core/tests", **_AVX2), "numba", platform="Linux x86_64"),
-    Part("core-bounds", _pytest(MAIN, "core/tests", NUMBA_BOUNDSCHECK="1"), "numba"),
+    Part("core-oldest", _pytest(PY310, "core/tests -n 2"), "numba"),
+    Part("core-avx2", _pytest(MAIN, "core/tests -n 2", **_AVX2), "numba", platform="Linux x86_64"),
+    Part("core-bounds", _pytest(MAIN, "core/tests -n 2", NUMBA_BOUNDSCHECK="1"), "numba"),
     Part("grammars-oldest", _pytest(PY310, "plugins/grammars/tests"), "llguidance"),
     Part(
         "transformers-oldest",

@@ -75,6 +75,7 @@ def _fuzz(options, scratch):
         "max_len": _LONGEST_INPUT,
         "timeout": _HANG_SECONDS,
         "print_final_stats": 1,
+        "reload": 0,  # rereading the corpus by the clock would make a seeded run vary
         "max_total_time": options.seconds or 0,
         "runs": -1 if options.runs is None else options.runs,
     }

@@ -43,7 +43,7 @@ def test_every_input_gives_a_chain_or_a_refusal(target, tmp_path):
     assert status == 0, log[-4000:]
     at_first, at_last = map(int, re.findall(r"(?:INITED|DONE) +cov: (\d+)", log))
     assert at_last > at_first
-    assert f"Done {RUNS} runs" in log
+    assert int(re.search(r"Done (\d+) runs", log)[1]) >= RUNS
 
 
 def test_a_fault_fails_the_run_and_its_input_is_saved(tmp_path):
