@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,17 @@ from samplers.backends.token_sets import sorted_set, tabulate
 KINDS: tuple[Any, ...] = primitives.ALL  # a step's kind is its place here
 UNBOUNDED = 2**62  # stands for None
 
+# What a step needs of a row, each with those before it: the best value, the total weight, the mean.
+# They are NumPy integers because numba compiles a function anew for each Python constant.
+_NEEDS: Any = np.arange(3)
+TOP, TOTAL, MEAN = _NEEDS
+
 _SCALARS = {"float": "f8", "int": "i8", "int | None": "i8", "bool": "i8"}
 
 # One record serves every kind: it has each primitive's numbers under their own names. A step's
 # lists of ids lie at `ids[lists:]`, led by their bounds, and its floats at `floats[first:last]`.
 STEP = np.dtype(
-    [(name, "i8") for name in ("kind", "occurrence", "lists", "first", "last")]
+    [(name, "i8") for name in ("kind", "needs", "occurrence", "lists", "first", "last")]
     + list(
         {
             field.name: _SCALARS[str(field.type)]
@@ -51,7 +57,7 @@ def encode(steps: tuple[Any, ...]) -> Code:
             if field.type in _SCALARS:
                 value = getattr(step, field.name)
                 record[field.name] = UNBOUNDED if value is None else value
-        record["kind"] = KINDS.index(type(step))
+        record["kind"], record["needs"] = KINDS.index(type(step)), _needs_of(step)
         record["occurrence"] = np.count_nonzero(records["kind"][:place] == record["kind"])
         record["lists"], record["first"] = sum(map(len, ids)), len(floats)
         lists, numbers = _lists_of(step)
@@ -59,6 +65,18 @@ def encode(steps: tuple[Any, ...]) -> Code:
         floats.extend(numbers)
         record["last"] = len(floats)
     return Code(records, np.concatenate(ids, dtype=np.int64), np.array(floats, np.float64))
+
+
+def _needs_of(step: primitives.Primitive) -> int:
+    match step:
+        case primitives.Floor():
+            weighs = step.best != 1 or step.collision or step.cap < math.inf
+            return MEAN if step.entropy else TOTAL if weighs else TOP
+        case primitives.KeepTypical() | primitives.ScaleByEntropy():
+            return MEAN
+        case primitives.KeepMass() | primitives.KeepCurvature() | primitives.Ceiling():
+            return TOTAL
+    return TOTAL if isinstance(step, primitives.Draw) else TOP
 
 
 def _lists_of(step: primitives.Primitive) -> tuple[list[Any], Any]:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from samplers.backends.cpu.compiling import kernel, lanewise
+from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.floats import HIGHEST, INF, LOWEST, Ints
-from samplers.backends.cpu.row import MEAN, TOP, TOTAL, Row, pack, shift_of, survivors, weigh, write
+from samplers.backends.cpu.row import Row, pack, shift_of, survivors, weigh, write
 from samplers.backends.cpu.selection import Ranking, find_edge, nth_best
 from samplers.backends.cpu.statistics import count_and_deviation, scan, scan_and_weigh
 from samplers.backends.cpu.weights import curve_of
+from samplers.backends.encoding import MEAN, TOP, TOTAL
 
 _EPSILON = float(np.finfo(np.float32).eps)
 
@@ -23,21 +24,14 @@ def keep_from(row: Row, low: Any, min_keep: int) -> None:
     row.stage.low = max(row.stage.low, min(low, nth_best(row, min_keep)))
 
 
-@lanewise
-def floor_wants(step: Any) -> int:
-    if step.entropy != 0:
-        return MEAN
-    return TOTAL if step.best != 1 or step.collision != 0 or step.cap < INF else TOP
-
-
 @kernel
 def floor(row: Row, step: Any) -> Any:
     """The lowest value that a `Floor` keeps."""
     stage, gap = row.stage, step.offset
     if step.deviation != 0:
         gap += step.deviation * stage.scale * count_and_deviation(survivors(row), stage.top)[1]
-    if floor_wants(step) > TOP:
-        total, mean = weigh(row, floor_wants(step))
+    if step.needs > TOP:
+        total, mean = weigh(row, step.needs)
         log_total = math.log(total)
         gap += (1 - step.best) * log_total + step.entropy * (log_total - mean)
         if step.collision != 0:

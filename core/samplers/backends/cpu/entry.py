@@ -14,11 +14,11 @@ from samplers.backends.cpu.compiling import compile_entry, kernel, source_digest
 from samplers.backends.cpu.floats import BLOCK, INF, Floats, Ints
 from samplers.backends.cpu.masks import apply_mask
 from samplers.backends.cpu.memory import array_at, take_ticket
-from samplers.backends.cpu.row import TOP, read
+from samplers.backends.cpu.row import read
 from samplers.backends.cpu.scratch import new_row, wide_values
 from samplers.backends.cpu.statistics import scan
 from samplers.backends.cpu.tokens import SOURCE, row_position, row_tokens
-from samplers.backends.encoding import STEP, Code
+from samplers.backends.encoding import STEP, TOP, Code
 
 PROCESS, DRAW = 1, 2  # bits of a task
 DTYPES = ("float32", "float16", "bfloat16")

@@ -11,10 +11,11 @@ from typing import Any
 from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.cuts import value_at
 from samplers.backends.cpu.floats import BLOCK, INF, LOWEST, NAN, PER_BLOCK, larger
-from samplers.backends.cpu.row import TOP, Row, erase
+from samplers.backends.cpu.row import Row, erase
 from samplers.backends.cpu.selection import nth_slot
 from samplers.backends.cpu.statistics import peak_of, scan
 from samplers.backends.cpu.vectors import LANES, any_lane, max_lane, spread, store
+from samplers.backends.encoding import TOP
 
 _START = 8  # this fraction of the row gives the bound
 _WIDE = 100_000  # in a narrower row, finding a bound by rank costs more than it saves

@@ -11,10 +11,11 @@ from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.cuts import value_at
 from samplers.backends.cpu.draw import Dice, draw
 from samplers.backends.cpu.floats import BLOCK, HIGHEST, INF, LOWEST, PER_BLOCK, larger
-from samplers.backends.cpu.row import TOTAL, Row, shift_of, start_stage, weigh, write
+from samplers.backends.cpu.row import Row, shift_of, start_stage, weigh, write
 from samplers.backends.cpu.statistics import scan
 from samplers.backends.cpu.vectors import LANES, any_lane, load, spread, store, where
 from samplers.backends.cpu.weights import LN2, curve_of, gap_of, weight_of
+from samplers.backends.encoding import TOTAL
 from samplers.primitives import NEAR_SHARPNESS, NEAR_WIDTH
 
 

@@ -12,9 +12,9 @@ from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.draw import Dice, uniform
 from samplers.backends.cpu.erasing import read_erasing
 from samplers.backends.cpu.floats import INF, Ints
-from samplers.backends.cpu.row import MEAN, TOP, TOTAL, Row, read, start_stage, write
+from samplers.backends.cpu.row import Row, read, start_stage, write
 from samplers.backends.cpu.vectors import lane, spread
-from samplers.backends.encoding import KINDS, Code
+from samplers.backends.encoding import KINDS, TOP, Code
 
 PENALIZE_SEEN = KINDS.index(primitives.PenalizeSeen)
 PENALIZE_REPEATS = KINDS.index(primitives.PenalizeRepeats)
@@ -75,28 +75,11 @@ def _acts(step: Any, dice: Dice) -> bool:
 
 @lanewise
 def _read_for(row: Row, step: Any) -> bool:
-    wants = _wants(step)
-    is_near_best = (
-        step.kind == FLOOR and wants == TOP and step.deviation == 0 and step.min_keep <= 1
-    )
-    if not row.stage.is_read and (is_near_best or _keeps_by_count(step)):
-        read_erasing(row, 0 if is_near_best else step.count, step.offset)
-    return read(row, wants)
-
-
-@lanewise
-def _keeps_by_count(step: Any) -> bool:
-    return step.kind == KEEP_BEST or step.kind == KEEP_ENTROPY
-
-
-@lanewise
-def _wants(step: Any) -> int:
-    """What to find while the row is read. A wrong answer only costs a pass."""
-    if step.kind == FLOOR:
-        return cuts.floor_wants(step)
-    if step.kind == KEEP_TYPICAL or step.kind == SCALE_BY_ENTROPY:
-        return MEAN
-    return TOP if _keeps_by_count(step) or step.kind == BEND else TOTAL
+    by_count = step.kind == KEEP_BEST or step.kind == KEEP_ENTROPY
+    by_gap = step.kind == FLOOR and step.needs == TOP and step.deviation == 0 and step.min_keep <= 1
+    if not row.stage.is_read and (by_count or by_gap):
+        read_erasing(row, step.count if by_count else 0, step.offset)
+    return read(row, step.needs)
 
 
 @kernel

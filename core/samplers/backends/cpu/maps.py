@@ -9,9 +9,10 @@ import numpy as np
 
 from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.floats import HIGHEST, INF, TINY, smaller
-from samplers.backends.cpu.row import MEAN, TOP, Row, shift_of, survivors, weigh, write
+from samplers.backends.cpu.row import Row, shift_of, survivors, weigh, write
 from samplers.backends.cpu.statistics import count_and_deviation
 from samplers.backends.cpu.vectors import LANES, load, spread, store, where
+from samplers.backends.encoding import MEAN, TOP
 from samplers.primitives import GREEDY_BELOW
 
 

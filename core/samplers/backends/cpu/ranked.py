@@ -9,8 +9,9 @@ import numpy as np
 
 from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.floats import LOWEST, Floats, Ints
-from samplers.backends.cpu.row import TOTAL, Row, pack, weigh
+from samplers.backends.cpu.row import Row, pack, weigh
 from samplers.backends.cpu.selection import nth_best
+from samplers.backends.encoding import TOTAL
 from samplers.primitives import FLAT_CURVE
 
 _DIGITS = 256

@@ -18,11 +18,7 @@ from samplers.backends.cpu.vectors import (
     store,
     where,
 )
-
-# What a step needs of a row, each with those before it: the best value, the total weight, the mean.
-# They are NumPy integers because numba compiles a function anew for each Python constant.
-_NEEDS: Any = np.arange(3)
-TOP, TOTAL, MEAN = _NEEDS
+from samplers.backends.encoding import MEAN, TOP
 
 # A token's logit is its value times `scale`. Once the stage `is_read`, the live tokens are those
 # with values from `low` to `high`, and `top` is the best. `total` and `mean` are the whole row's,
@@ -60,17 +56,17 @@ def start_stage(stage: Any) -> None:
 
 
 @kernel
-def read(row: Row, wants: int) -> bool:
-    """Scan the row once in a stage, finding what is wanted on the way. False if none is live."""
+def read(row: Row, needs: int) -> bool:
+    """Scan the row once in a stage, finding what is needed on the way. False if none is live."""
     stage = row.stage
     while not stage.is_read:
-        if wants > TOP:
+        if needs > TOP:
             stage.top, stage.total, stage.mean = scan_and_weigh(
-                row.values, row.peaks, stage.scale, wants == MEAN
+                row.values, row.peaks, stage.scale, needs == MEAN
             )
         else:
             stage.top = scan(row.values, row.peaks)
-        stage.known = wants
+        stage.known = needs
         if stage.top == -INF:
             return False
         stage.is_read = stage.top < INF
@@ -141,12 +137,12 @@ def survivors(row: Row) -> Floats:
 
 
 @kernel
-def weigh(row: Row, wants: int) -> tuple[float, float]:
+def weigh(row: Row, needs: int) -> tuple[float, float]:
     """The total weight of the live tokens, and the expected `logit - best logit`."""
     stage = row.stage
-    if stage.known >= wants and not is_cut(stage):
+    if stage.known >= needs and not is_cut(stage):
         return stage.total, stage.mean
-    _, total, mean = scan_and_weigh(survivors(row), row.keys, stage.scale, wants == MEAN)
+    _, total, mean = scan_and_weigh(survivors(row), row.keys, stage.scale, needs == MEAN)
     return total, mean
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from samplers import primitives as p
-from samplers.backends.encoding import STEP, encode
+from samplers.backends.encoding import STEP, TOP, encode
 from samplers.backends.triton import layout
 
 _FLOAT32, _INT32 = np.finfo(np.float32), np.iinfo(np.int32)
@@ -41,6 +40,11 @@ def build(steps: tuple[p.Primitive, ...], is_half: bool) -> Image:
     first_step = (len(stages) + 1) * layout.STAGE_SIZE.value
     first_id = first_step + len(steps) * layout.STEP_SIZE.value
     first_float = first_id + len(code.ids)
+    wants = np.select(
+        [code.steps["deviation"] != 0, code.steps["needs"] > TOP],
+        [layout.WANTS_SPREAD.value, layout.WANTS_WEIGHTS.value],
+        layout.WANTS_NOTHING.value,
+    )
 
     def span(places: list[int]) -> list[int]:
         ends = [places[0], places[-1] + 1] if places else [0, 0]
@@ -55,7 +59,7 @@ def build(steps: tuple[p.Primitive, ...], is_half: bool) -> Image:
             *span(stage.edits),
             *span(stage.cuts),
             int(_bits(scale)),
-            _wants(steps[stage.cuts[0]]) if stage.cuts else 0,
+            wants[stage.cuts[0]] if stage.cuts else 0,
             stage.brackets,
             is_half and number == 0 and bool(stage.edits),
             is_half and (number > 0 or bool(stage.edits)),
@@ -65,7 +69,7 @@ def build(steps: tuple[p.Primitive, ...], is_half: bool) -> Image:
     columns = {name: _column(code.steps[name]) for name in STEP.names or ()}
     for name, start in ("lists", first_id), ("first", first_float), ("last", first_float):
         columns[name] += start
-    columns["wants"] = np.array([_wants(step) for step in steps], np.int32)
+    columns["wants"] = wants.astype(np.int32)
     columns["rank"] = np.array([_rank(step) for step in steps], np.int32)
     table = np.stack([columns[name] for name in layout.STEP_FIELDS], axis=1)
     blank = [0] * layout.STAGE_SIZE.value
@@ -116,18 +120,6 @@ def _split(steps: tuple[p.Primitive, ...], is_half: bool) -> list[Stage]:
             stages.append(Stage())
         stages[-1].writes = True
     return stages
-
-
-def _wants(step: p.Primitive) -> int:
-    if isinstance(step, p.Floor):
-        if step.deviation:
-            return layout.WANTS_SPREAD.value
-        weighs = step.best != 1 or step.entropy or step.collision or step.cap < math.inf
-    else:
-        weighs = isinstance(
-            step, p.KeepMass | p.KeepTypical | p.Ceiling | p.ScaleByEntropy | p.Draw
-        )
-    return (layout.WANTS_WEIGHTS if weighs else layout.WANTS_NOTHING).value
 
 
 def _rank(step: Any) -> int:
