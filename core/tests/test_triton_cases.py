@@ -21,7 +21,6 @@ if not RUNNERS:
 
 from samplers.backends.triton import layout, scratch, sums  # noqa: E402
 
-ITEMS = layout.ITEMS.value
 CHUNK, TILE, SEGMENT = layout.CHUNK.value, layout.TILE.value, layout.SEGMENT.value
 MANY_CHUNKS = sums.CHUNKS_AT_ONCE.value * CHUNK
 
@@ -170,10 +169,10 @@ def test_a_later_cut_needs_more_than_an_earlier_one_packed(runner):
 # Edits and marks
 
 
-@pytest.mark.parametrize("infinite", [[0], [0, 1], [1, ITEMS + 9], [ITEMS + 9], [2 * ITEMS - 1]])
+@pytest.mark.parametrize("infinite", [[0], [0, 1], [1, TILE + 9], [TILE + 9], [2 * TILE - 1]])
 def test_an_edit_meets_an_infinite_logit(typed_runner, infinite):
     """The oldest tokens, 0 and 1, come in the second tile of items."""
-    row, output = noise(2 * ITEMS), [0, 1, *range(2, ITEMS + 20), 0]
+    row, output = noise(2 * TILE), [0, 1, *range(2, TILE + 20), 0]
     row[infinite], row[7] = inf, nan
     edits = ["repetition_penalty(2) | frequency_penalty(1)", "no_repeat_ngram(2)", "ban([[0]])"]
     check(typed_runner, [f"{edit} | top_k(9)" for edit in edits], row, output)

@@ -4,7 +4,6 @@ Launches are recorded from real plans and handed to Triton's own launch path, wi
 only names an architecture. So what is compiled is what a GPU would get.
 """
 
-import itertools
 import os
 import re
 import subprocess
@@ -26,7 +25,7 @@ triton = pytest.importorskip("triton", reason="Triton is not installed")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from samplers.backends.triton import launching, plan, self_check  # noqa: E402
+from samplers.backends.triton import plan, self_check  # noqa: E402
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 KERNELS = {value for value in vars(plan).values() if isinstance(value, triton.JITFunction)}
@@ -39,7 +38,7 @@ class Gpu:
     """Stands in for the driver, and collects launches instead of making them."""
 
     def __init__(self):
-        self.arch, self.launches, self.by_our_key = 90, [], {}
+        self.arch, self.launches = 90, []
 
     def get_current_device(self):
         return f"sm_{self.arch}"  # Triton keeps the kernels of each device apart
@@ -50,19 +49,16 @@ class Gpu:
     def get_current_target(self):
         return GPUTarget("cuda", self.arch, 32)
 
-    def compile(self, kernel, grid, args, **options):
-        return kernel.run(*args, grid=grid, warmup=True, **launching.options_for(kernel) | options)
+    def compile(self, kernel, grid, args):
+        return kernel.run(*args, grid=grid, warmup=True, **plan.OPTIONS)
 
     def take_keys(self):
         """What Triton would look up in its cache, for the launches since the last call."""
         keys = set()
         for kernel, _, args in self.launches:
             *_, bind = kernel.device_caches[self.get_current_device()]
-            _, specialisation, _ = bind(*args, **launching.options_for(kernel))
-            key = (kernel.__name__, *zip(kernel.arg_names, specialisation, strict=True))
-            _, ours = launching.addresses_and_key(kernel, args)
-            assert self.by_our_key.setdefault(ours, key) == key, "a wrong kernel would be launched"
-            keys.add(key)
+            _, specialisation, _ = bind(*args, **plan.OPTIONS)
+            keys.add((kernel.__name__, *zip(kernel.arg_names, specialisation, strict=True)))
         self.launches.clear()
         return keys
 
@@ -134,9 +130,10 @@ def test_a_vocabulary_of_one_compiles(gpu, tmp_path):
     assert_all_compile(gpu, tmp_path)
 
 
-def test_the_check_catches_a_spill(gpu, tmp_path):
+def test_the_check_catches_a_spill(gpu, tmp_path, monkeypatch):
     batch_of(["top_p(0.9)"]).process(torch.empty(1, VOCAB))
-    assert usage_of(gpu.compile(*gpu.launches[0], maxnreg=24), tmp_path).stack > 0
+    monkeypatch.setitem(plan.OPTIONS, "maxnreg", 24)
+    assert usage_of(gpu.compile(*gpu.launches[0]), tmp_path).stack > 0
 
 
 def keys_of_the_self_check(gpu, logits):
@@ -180,11 +177,3 @@ def test_the_check_catches_a_recompilation(gpu):
     compiled = keys_of_the_self_check(gpu, torch.empty(1, 4112))
     batch_of([EVERY_KERNEL]).sample(torch.empty(1, 4099))
     assert gpu.take_keys().isdisjoint(compiled)
-
-
-def test_our_key_tells_apart_all_that_triton_does(gpu):
-    for dtype, vocab, offset in itertools.product(DTYPES[:2], [1, 16, 17], [0, 1]):
-        for integers in torch.int32, torch.int64:
-            logits = torch.empty(2, vocab + 16, dtype=dtype)[:, offset : offset + vocab]
-            batch_of([EVERY_KERNEL] * 2).sample(logits, history=engine_history(2, 9, integers))
-    assert len(gpu.take_keys()) > 12 * len(KERNELS) // 2

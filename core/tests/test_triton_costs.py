@@ -40,7 +40,7 @@ from samplers.backends.triton import layout, plan, scratch  # noqa: E402
 CHAIN_A = "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)"
 SOURCES = ["own", "drafts", "host history", "device history"]
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
-THREADS = 32 * max(8, *layout.WARPS.values())
+THREADS = 32 * layout.WARPS
 
 aten = torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on masked lanes

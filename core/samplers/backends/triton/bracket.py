@@ -45,6 +45,7 @@ from samplers.backends.triton.sums import (
 )
 
 _MASS = field("mass")
+_LANES = tl.constexpr(256)
 
 # A row's tallies are a header, and then for each chunk a weight and a count at each pivot. The
 # header has the pivots and these.
@@ -65,19 +66,20 @@ def tally(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums, 
             tl.store(header + _CENTRE, centre)
             tl.store(header + _TARGET, target)
         values, least = find_values(logits, row_stride, wide, vocab, row, stage), tl.min(pivots)
-        x = _fetch_from(values, peaks, row, vocab, chunk * CHUNK, CHUNK, least)
-        key, weight = _key(x, centre), tl.exp(exponent_of(x, top, scale))
-        weights, counts, place = tl.zeros([PIVOTS], tl.float32), tl.zeros([PIVOTS], tl.float32), 0
-        highest = tl.max(key)
-        # One pivot at a time takes few registers, and most chunks reach only the first few.
-        while least <= highest:
-            weights = tl.where(each == place, tl.sum(tl.where(key >= least, weight, 0.0)), weights)
-            counts = tl.where(each == place, tl.sum(tl.where(key >= least, 1.0, 0.0)), counts)
-            place += 1
-            least = tl.min(tl.where(each >= place, pivots, INF))
+        weights, counts = (
+            tl.zeros([PIVOTS, _LANES], tl.float32),
+            tl.zeros([PIVOTS, _LANES], tl.int32),
+        )
+        for first in tl.static_range(0, CHUNK, _LANES):
+            x = _fetch_from(
+                values, peaks, row, vocab, chunk * CHUNK + first + tl.arange(0, _LANES), least
+            )
+            reaches = _key(x, centre)[None, :] >= pivots[:, None]
+            weights += tl.where(reaches, tl.exp(exponent_of(x, top, scale))[None, :], 0.0)
+            counts += reaches.to(tl.int32)
         record = header + (1 + chunk) * TALLY_SIZE + each
-        tl.store(record, weights)
-        tl.store(record + PIVOTS, counts)
+        tl.store(record, tl.sum(weights, axis=1))
+        tl.store(record + PIVOTS, tl.sum(counts, axis=1).to(tl.float32))
 
 
 @triton.jit(do_not_specialize=["number"])
@@ -88,15 +90,13 @@ def gather(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, talli
     if tl.load(stage + BRACKETS) != 0:
         header = row_tallies(tallies, row, vocab)
         least, below, most, wanted, size = _bracket(header, vocab, chunk)
-        pivots, own = header + tl.arange(0, PIVOTS), (1 + chunk) * TALLY_SIZE + PIVOTS
-        if _between(tl.load(pivots), tl.load(pivots + own), least, below) > 0:
-            values = find_values(logits, row_stride, wide, vocab, row, stage)
-            first = chunk * CHUNK
-            while first < (chunk + 1) * CHUNK:
-                x = tl.reshape(_fetch_from(values, peaks, row, vocab, first, TILE, least), [TILE])
-                key = _key(x, tl.load(header + _CENTRE))
-                size = append(work + row * width_of(vocab), size, x, (key >= least) & (key < below))
-                first += TILE
+        values = find_values(logits, row_stride, wide, vocab, row, stage)
+        for first in tl.static_range(0, CHUNK, TILE):
+            x = _fetch_from(
+                values, peaks, row, vocab, chunk * CHUNK + first + tl.arange(0, TILE), least
+            )
+            key = _key(x, tl.load(header + _CENTRE))
+            size = append(work + row * width_of(vocab), size, x, (key >= least) & (key < below))
         if chunk == tl.num_programs(1) - 1:
             tl.store((header + _SIZE).to(tl.pointer_type(tl.int32)), size)
             tl.store(header + _LEAST, least)
@@ -158,7 +158,9 @@ def _bracket(header, vocab, chunk):
     least = tl.where(least > -INF, least, INF)  # the edge lies lower still, so `cut` searches alone
     below = tl.min(tl.where(pivots > least, pivots, INF))
     wanted = target - tl.max(tl.where(pivots == below, weights, 0.0))
-    size = _between(pivots, counts, least, below)
+    size = tl.max(tl.where(pivots == least, counts, 0)) - tl.max(
+        tl.where(pivots == below, counts, 0)
+    )
     return least, below, tl.minimum(below, tl.max(pivots)), wanted.to(tl.float32), size
 
 
@@ -168,16 +170,7 @@ def _key(x, centre):
 
 
 @triton.jit
-def _between(pivots, counts, least, below):
-    """How many keys lie from one pivot up to the next, given how many reach each."""
-    from_least = tl.max(tl.where(pivots == least, counts, 0))
-    return from_least - tl.max(tl.where(pivots == below, counts, 0))
-
-
-@triton.jit
-def _fetch_from(values, peaks, row, vocab, first, count: tl.constexpr, least):
+def _fetch_from(values, peaks, row, vocab, tokens, least):
     """Skips the segments in which no value reaches `least`."""
-    segments = first // SEGMENT + tl.arange(0, count // SEGMENT)
-    places = segments[:, None] * SEGMENT + tl.arange(0, SEGMENT)[None, :]
-    peak = tl.load(peaks + row * (width_of(vocab) // SEGMENT) + segments)[:, None]
-    return fetch(values, places, (places < vocab) & (peak >= least))
+    peak = tl.load(peaks + row * (width_of(vocab) // SEGMENT) + tokens // SEGMENT)
+    return fetch(values, tokens, (tokens < vocab) & (peak >= least))

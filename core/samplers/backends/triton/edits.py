@@ -25,11 +25,11 @@ from samplers.backends.triton.layout import (
     EDITS_END,
     FIRST,
     INF,
-    ITEMS,
     KIND,
     LAST,
     LISTS,
     STEP_SIZE,
+    TILE,
     TINY,
     WIDENS,
     field,
@@ -102,7 +102,7 @@ def _run(values, marks, vocab, image, step, past, length, position):
 
     meets_infinity, start = False, 0
     while start < count:
-        items = start + tl.arange(0, ITEMS)
+        items = start + tl.arange(0, TILE)
         tokens, is_known = _tokens_of(step_kind, items, count, past, lists, vocab)
         mark = tl.where(
             is_known, _marks_of(step_kind, items, count, past, length, lists, longest), 0
@@ -112,7 +112,7 @@ def _run(values, marks, vocab, image, step, past, length, position):
         else:
             tl.atomic_max(marks + tokens, mark, mark > 0, sem="relaxed")
         meets_infinity |= any_lane(tl.load(values + tokens, mark > 0, 0) == INF)
-        start += ITEMS
+        start += TILE
     tl.debug_barrier()
     if meets_infinity:  # soon enough: the tokens edited so far are finite, and so are dropped now
         _copy((values, values, False), values, vocab, True)
@@ -123,15 +123,15 @@ def _run(values, marks, vocab, image, step, past, length, position):
 
     start = 0
     while start < count:
-        items = start + tl.arange(0, ITEMS)
+        items = start + tl.arange(0, TILE)
         tokens, is_known = _tokens_of(step_kind, items, count, past, lists, vocab)
         mark = tl.where(is_known, tl.atomic_xchg(marks + tokens, 0, is_known, sem="relaxed"), 0)
         x = tl.load(values + tokens, mark > 0, -INF)
-        changed = tl.full([ITEMS], -INF, tl.float32)
+        changed = tl.full([TILE], -INF, tl.float32)
         if not is_ban:
             changed = _changed(x, step, lists, floats, items, tokens, mark)
         tl.store(values + tokens, changed, x > tl.where(applies, -INF, INF))
-        start += ITEMS
+        start += TILE
     tl.debug_barrier()
 
 
@@ -152,7 +152,7 @@ def _tokens_of(step_kind, items, count, past, lists, vocab):
 
 @triton.jit
 def _marks_of(step_kind, items, count, past, length, lists, longest):
-    mark = tl.full([ITEMS], 1, tl.int32)
+    mark = tl.full([TILE], 1, tl.int32)
     if step_kind == _BAN:
         is_item = items < count
         start, end = tl.load(lists + items, is_item, 0), tl.load(lists + items + 1, is_item, 1) - 1
@@ -185,10 +185,10 @@ def _any_unmarked(values, marks, vocab):
     """Whether a live token is left outside the marks. Mostly the first tile tells."""
     found, start = tl.zeros([], tl.int1), 0
     while (start < vocab) & ~found:
-        places = start + tl.arange(0, ITEMS)
+        places = start + tl.arange(0, TILE)
         # Atomics do not pass through the cache that a plain load would read.
         is_free = tl.load(marks + places, places < vocab, 1, volatile=True) == 0
-        found, start = any_lane(tl.load(values + places, is_free, -INF) > -INF), start + ITEMS
+        found, start = any_lane(tl.load(values + places, is_free, -INF) > -INF), start + TILE
     return found
 
 

@@ -9,11 +9,10 @@ from samplers import primitives
 from samplers.backends.encoding import KINDS, STEP
 
 # These are fixed whatever the batch, so that a row's sums always round alike.
-WARPS = {"edit": 16, "scan": 8, "tally": 8, "gather": 4, "write": 4}  # 8 for the other kernels
+WARPS = 8
 CHUNK = constexpr(4096)  # tokens for one program of `scan` and `write`
 SEGMENT = constexpr(32)  # tokens that are skipped together when all are dead
-TILE = constexpr(1024)  # values that a program takes at once
-ITEMS = constexpr(2048)  # of a history or a list, that `edit` takes at once
+TILE = constexpr(1024)  # items that a program which owns a whole row takes at once
 PIVOTS = constexpr(16)  # at which `tally` weighs a row
 TALLY_SIZE = constexpr(2 * PIVOTS.value)
 

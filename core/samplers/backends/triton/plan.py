@@ -18,7 +18,6 @@ from samplers.backends.triton import image, layout
 from samplers.backends.triton.bracket import gather, tally
 from samplers.backends.triton.edits import edit
 from samplers.backends.triton.interpreter import cut
-from samplers.backends.triton.launching import launch
 from samplers.backends.triton.masks import apply_mask
 from samplers.backends.triton.scratch import scratch_on
 from samplers.backends.triton.sums import scan
@@ -26,6 +25,9 @@ from samplers.backends.triton.writing import pick, write
 from samplers.history import PER_ROW, History
 from samplers.memory import Memory
 
+# Left to itself, ptxas may spill registers in order to fit more programs at once.
+# With fused multiply-adds, threads that each compute one pivot or sum may round it differently.
+OPTIONS = {"num_warps": layout.WARPS, "maxnreg": 255, "enable_fp_fusion": False}
 _NO_STAGE = 2**20  # past every program's last
 
 
@@ -44,6 +46,10 @@ class _Round(NamedTuple):
 
 
 _loaded: weakref.WeakKeyDictionary[Program, dict[Any, _Loaded]] = weakref.WeakKeyDictionary()
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *args: Any) -> None:
+    kernel[grid](*args, **OPTIONS)
 
 
 class TritonPlan:
@@ -94,8 +100,7 @@ class TritonPlan:
             if masks or rounds:
                 logits.copy_(dense)
         elif masks or rounds or drawn is not None:
-            is_elsewhere = logits.is_cuda and torch.cuda.current_device() != self._device.index
-            with torch.cuda.device(self._device) if is_elsewhere else contextlib.nullcontext():
+            with torch.cuda.device(self._device) if logits.is_cuda else contextlib.nullcontext():
                 if masks:
                     self._mask(logits, masks)
                 try:
@@ -144,7 +149,7 @@ class TritonPlan:
         if drawn is not None:
             if not has_drawn:
                 launch(write, (rows, chunks), *head, _NO_STAGE, *shared, *self._rings, 1)
-            launch(pick, (rows,), drawn, self._vocab, self._jobs, sums)
+            launch(pick, (rows,), self._vocab, self._jobs, sums, drawn)
 
     def _on_device(self, history: History, reads_tokens: bool) -> list[Array]:
         """The tokens, drafts and per-row fields. Those on the host travel together, if changed."""

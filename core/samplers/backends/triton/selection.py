@@ -18,7 +18,6 @@ _KEEP_TYPICAL = kind(KeepTypical)
 _SLOTS = tl.constexpr(256)  # maxima of interleaved parts of the row; also the threads of a program
 _HEAD = tl.constexpr(96)  # about this many best tokens are tried first
 _PIVOTS = tl.constexpr(8)
-_AT_ONCE = tl.constexpr(32)
 
 
 @triton.jit
@@ -143,7 +142,7 @@ def _select(source, size, work, ranking, least, most, target):
     edge, wanted = -INF, tl.maximum(target, TINY).to(tl.float64)
     share = tl.arange(0, _PIVOTS).to(tl.float32) * (1 / (_PIVOTS - 1))
     is_open = least <= most
-    while is_open & (size > _SLOTS):
+    while is_open:
         pivots = points_between(least, most, share)
         reached = _weigh_from(source, size, ranking, pivots)
         # Once an edge is known to exist, only rounding can leave every pivot short.
@@ -154,26 +153,7 @@ def _select(source, size, work, ranking, least, most, target):
             wanted -= tl.max(tl.where(pivots == below, reached, 0.0))
             size, least, most = sift(source, size, work, ranking, edge, below)
             source, edge, is_open = work, tl.where(size > 0, least, edge), least < most
-    if is_open:
-        edge = tl.maximum(edge, _select_among_few(source, size, ranking, least, wanted))
     return edge
-
-
-@triton.jit
-def _select_among_few(source, size, ranking, least, wanted):
-    """Every key is a pivot. That is more work than a round, but a round is mostly waiting."""
-    _, _, _, top, scale = ranking
-    slots = tl.arange(0, _SLOTS)[:, None]
-    pivots = key_of(tl.load(source + slots, slots < size, -INF), ranking)
-    reached, start = tl.zeros([_SLOTS, _AT_ONCE], tl.float32), 0
-    while start < size:
-        places = start + tl.arange(0, _AT_ONCE)[None, :]
-        x = tl.load(source + places, places < size, -INF)
-        weight = tl.where(scale > 0, tl.exp(exponent_of(x, top, scale)), 1.0)
-        reached += tl.where(key_of(x, ranking) >= pivots, weight, 0.0)
-        start += _AT_ONCE
-    is_enough = tl.sum(reached.to(tl.float64), axis=1, keep_dims=True) >= wanted
-    return tl.max(tl.where(is_enough & (pivots >= least), pivots, -INF))
 
 
 @triton.jit

@@ -35,7 +35,6 @@ from samplers.backends.triton.layout import (
     SQUARE,
     STATE_SIZE,
     SUMS_SIZE,
-    TILE,
     TOP,
     WINNER,
     WRITES,
@@ -49,86 +48,45 @@ def write(
     logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums, states, marks,
     prompt_ends, ends, draft_starts, draft_ends, ring_positions, ring_numbers, draws,
 ):  # fmt: skip
-    """For one chunk of a row. With `draws`, it also races the chunk's final logits.
-
-    It goes tile by tile: a whole chunk takes so many registers that few programs fit at once.
-    """
+    """For one chunk of a row. With `draws`, it also races the chunk's final logits."""
     row, chunk = tl.program_id(0).to(tl.int64), tl.program_id(1)
     job, _image, stage = find_stage(jobs, row, number)
     start, state = row * width_of(vocab), states + row * STATE_SIZE
-    target, row_peaks = logits + row * row_stride, peaks + start // SEGMENT
-    writes, first, end = tl.load(stage + WRITES) != 0, chunk * CHUNK, (chunk + 1) * CHUNK
-    position, drafts = position_of(row, prompt_ends, ends, draft_starts, draft_ends)
-    if writes:
-        has_drawn = tl.load((state + ONLY).to(tl.pointer_type(tl.int32))) >= 0
-        if (chunk == 0) & has_drawn & (position >= 0) & (drafts == 0):
-            keep(find_ring(job, ring_positions, ring_numbers, position), tl.load(state + HELD))
-        if _is_all_dropped(row_peaks, chunk, stage, state):
-            places = first + tl.arange(0, CHUNK)
-            dropped = narrow(tl.full([CHUNK], -INF, tl.float32), logits)
-            tl.store(target + places, dropped, places < vocab)
-            first = end
-    best, score, winner = -INF, -INF, NO_TOKEN
-    while (first < end) & (writes | (draws != 0)):
-        segments = first // SEGMENT + tl.arange(0, TILE // SEGMENT)
-        places = segments[:, None] * SEGMENT + tl.arange(0, SEGMENT)[None, :]
-        if writes:
+    segments = chunk * (CHUNK // SEGMENT) + tl.arange(0, CHUNK // SEGMENT)
+    places = segments[:, None] * SEGMENT + tl.arange(0, SEGMENT)[None, :]
+    target, inside = logits + row * row_stride, places < vocab
+    x = tl.full([CHUNK // SEGMENT, SEGMENT], -INF, tl.float32)
+    if tl.load(stage + WRITES) != 0:
+        if (chunk == 0) & (tl.load((state + ONLY).to(tl.pointer_type(tl.int32))) >= 0):
+            length, drafts = position_of(row, prompt_ends, ends, draft_starts, draft_ends)
+            if (length >= 0) & (drafts == 0):
+                keep(find_ring(job, ring_positions, ring_numbers, length), tl.load(state + HELD))
+        if tl.load(state + TOP) > -INF:
+            peak = tl.load(peaks + start // SEGMENT + segments)[:, None]
             values = find_values(logits, row_stride, wide, vocab, row, stage)
-            peak = tl.load(row_peaks + segments)[:, None]
-            x = _write_tile(values, places, places < vocab, peak, stage, state, marks + start)
-        else:
-            x = fetch((target, wide, False), places, places < vocab)
-        if draws != 0:
-            best, score, winner = _race_on(x, places, dice_at(job, position), best, score, winner)
-        first += TILE
+            x, top = _outcome(values, places, inside, peak, state, marks + start)
+            tl.debug_barrier()
+            if tl.load(stage + WRITES_WIDE) == 0:
+                fits = tl.abs(widen(narrow(top, logits))) < INF
+                rounded = narrow(x - tl.where(fits, 0.0, top), logits)
+                tl.store(target + places, rounded, inside)
+                x = widen(rounded)
+        if tl.load(stage + WRITES_WIDE) != 0:
+            tl.store(wide + start + places, x)
+    elif draws != 0:
+        x = fetch((target, wide, False), places, inside)
     if draws != 0:
-        record = chunk_sums(sums, row, vocab) + chunk * SUMS_SIZE
+        record, best = chunk_sums(sums, row, vocab) + chunk * SUMS_SIZE, tl.max(x)
         tl.store(record + BEST, best)
-        tl.store(record + SCORE, score)
-        tl.store(record + WINNER, winner)
+        if best > -INF:
+            position, _ = position_of(row, prompt_ends, ends, draft_starts, draft_ends)
+            score, winner = race(tl.where(x == best, 0.0, x - best), places, dice_at(job, position))
+            tl.store(record + SCORE, score)
+            tl.store(record + WINNER, winner)
 
 
 @triton.jit
-def _is_all_dropped(peaks, chunk, stage, state):
-    """As most chunks are. A row with no live token is not one, since it stays as it is."""
-    peak = tl.max(tl.load(peaks + chunk * (CHUNK // SEGMENT) + tl.arange(0, CHUNK // SEGMENT)))
-    is_below = admit(peak, tl.load(state + IS_INFINITE) != 0) < tl.load(state + LOW)
-    return is_below & (tl.load(state + TOP) > -INF) & (tl.load(stage + WRITES_WIDE) == 0)
-
-
-@triton.jit
-def _write_tile(values, places, inside, peak, stage, state, marks):
-    """Returns what it has written, in float32."""
-    logits, wide, _ = values
-    x = tl.full(places.shape, -INF, tl.float32)
-    if tl.load(state + TOP) > -INF:
-        x, top = _outcome(values, places, inside, peak, state, marks)
-        tl.debug_barrier()
-        if tl.load(stage + WRITES_WIDE) == 0:
-            fits = tl.abs(widen(narrow(top, logits))) < INF
-            rounded = narrow(x - tl.where(fits, 0.0, top), logits)
-            tl.store(logits + places, rounded, inside)
-            x = widen(rounded)
-    if tl.load(stage + WRITES_WIDE) != 0:
-        tl.store(wide + places, x)
-    return x
-
-
-@triton.jit
-def _race_on(x, places, dice, best, score, winner):
-    """The best logit so far, and the winner with its score, which is relative to that logit."""
-    top = tl.max(x)
-    if top > -INF:
-        its_score, its_winner = race(tl.where(x == top, 0.0, x - top), places, dice)
-        score += tl.where(best >= top, 0.0, best - top)
-        its_score += tl.where(top >= best, 0.0, top - best)
-        winner = tl.where(its_score > score, its_winner, winner)
-        best, score = tl.maximum(best, top), tl.maximum(score, its_score)
-    return best, score, winner
-
-
-@triton.jit
-def pick(drawn, vocab, jobs, sums):
+def pick(vocab, jobs, sums, drawn):
     row = tl.program_id(0).to(tl.int64)
     records, is_greedy = chunk_sums(sums, row, vocab), tl.load(jobs + row * JOB_SIZE + GREEDY) != 0
     top, best, winner, start = row_best(records, vocab), -INF, -1, 0
