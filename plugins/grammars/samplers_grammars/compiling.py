@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from samplers import Vocabulary
@@ -12,7 +11,7 @@ from samplers_grammars.follower import Course
 from samplers_grammars.marker import Marker
 from samplers_grammars.tokens import Tokens, tokens_of
 
-MOST_GRAMMARS = 64
+_MOST_GRAMMARS, _MOST_MARKERS = 64, 16  # for each tokenizer
 
 
 def course_of(
@@ -21,13 +20,10 @@ def course_of(
     end_tokens = vocabulary.end_tokens
     tokens = tokens_of(vocabulary.tokenizer, end_tokens[0])
     vocabulary.check("end_tokens", end_tokens)
-    marker = None if after is None else _marker(after, tokens)
-    return Course(_compiled(source, engine, tokens), tokens, frozenset(end_tokens), marker)
+    marker = None if after is None else tokens.cache(Marker, _MOST_MARKERS)(after)
+    new_matcher = tokens.cache(_compile, _MOST_GRAMMARS)(source, engine)
+    return Course(new_matcher, tokens, frozenset(end_tokens), marker)
 
 
-@functools.lru_cache(MOST_GRAMMARS)
-def _compiled(source: Source, engine: str | None, tokens: Tokens) -> Callable[[], engines.Matcher]:
+def _compile(tokens: Tokens, source: Source, engine: str | None) -> Callable[[], engines.Matcher]:
     return engines.find(engine).compile(source, tokens)
-
-
-_marker = functools.lru_cache(16)(Marker)

@@ -54,10 +54,7 @@ class GrammarFollower(Follower):
                 engines.setdefault(type(follower._matcher), {})[row] = follower._matcher
         faults: dict[int, Exception] = {}
         for engine, matchers in engines.items():
-            try:
-                faults |= engine.fill(matchers, masks)
-            except Exception as error:
-                faults |= dict.fromkeys(matchers, error)
+            faults |= engine.fill(matchers, masks)
         octets = masks.data.cast("B")
         for row, follower in enumerate(followers):
             if follower._has_own_ends:

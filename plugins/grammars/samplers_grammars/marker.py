@@ -13,7 +13,7 @@ OVERSHOT = -1
 class Marker:
     """*Progress* is how many of its bytes the output ends with."""
 
-    def __init__(self, text: str, tokens: Tokens) -> None:
+    def __init__(self, tokens: Tokens, text: str) -> None:
         self._bytes, self._tokens = text.encode(), tokens
         self.length, last = len(self._bytes), self._bytes[-1]
         self._may_overshoot = [t for t, own in enumerate(tokens.spellings) if last in own[:-1]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from samplers import SamplerError
@@ -28,11 +28,11 @@ _ONE_OR_LIST = (
 Keys = tuple[str | int, ...]
 
 
-def subschemas(schema: Any, path: str = "$") -> Iterator[tuple[str, dict[str, Any]]]:
+def subschemas(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each schema that is an object, outer ones first, with its JSON path. It follows no `$ref`."""
     for keys, inner in places(schema):
         if isinstance(inner, dict):
-            yield path_of(keys, path), inner
+            yield path_of(keys), inner
 
 
 def places(schema: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
@@ -53,8 +53,8 @@ def children(schema: Any) -> Iterator[tuple[Keys, Any]]:
             yield (keyword,), value
 
 
-def path_of(keys: Iterable[str | int], start: str = "$") -> str:
-    return functools.reduce(step, keys, start)
+def path_of(keys: Keys) -> str:
+    return functools.reduce(step, keys, "$")
 
 
 def refusal(keys: Keys, keyword: str, reason: str) -> SamplerError:

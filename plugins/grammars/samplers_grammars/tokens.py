@@ -5,11 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import llguidance
 
 from samplers import SamplerError
+
+_Made = TypeVar("_Made")
 
 
 class Tokens:
@@ -32,6 +35,13 @@ class Tokens:
             raise SamplerError(f"llguidance cannot read this tokenizer: {error!s:.200}") from None
         added = rust.get_added_tokens_decoder()
         self._named = {*tokenizer.all_special_ids, *(t for t in added if added[t].special)}
+        self._caches: dict[Any, Any] = {}
+
+    def cache(self, make: Callable[..., _Made], size: int = 1) -> Callable[..., _Made]:
+        """`make` with these tokens as its first argument. Its results are freed with them."""
+        if make not in self._caches:
+            self._caches[make] = functools.lru_cache(size)(functools.partial(make, self))
+        return self._caches[make]
 
     @functools.cached_property
     def spellings(self) -> list[bytes]:
@@ -59,10 +69,8 @@ _known: weakref.WeakKeyDictionary[Any, tuple[int, Tokens]] = weakref.WeakKeyDict
 def tokens_of(tokenizer: Any, end_token: int) -> Tokens:
     """`end_token` serves if the tokenizer has none of its own."""
     own = getattr(tokenizer, "eos_token_id", None)
-    end, added = (
-        end_token if own is None else own,
-        len(getattr(tokenizer, "get_added_vocab", dict)()),
-    )
+    end = end_token if own is None else own
+    added = len(getattr(tokenizer, "get_added_vocab", dict)())
     was_added, tokens = _known.get(tokenizer, (0, None))
     if tokens is None or (was_added, tokens.end) != (added, end):
         tokens = Tokens(tokenizer, end)

@@ -199,9 +199,14 @@ def test_what_a_grammar_needs_is_asked_for(tokenizer):
         Batch(tokenizer).add(0, Regex("a"), end_tokens=[SIZE])
 
 
-def test_compiled_grammars_are_shared_and_bounded(tokenizer):
-    compiling._compiled.cache_clear()
-    for count in [1, 1, *range(2, 66)]:
-        Batch(tokenizer).add(0, Regex(f"a{{{count}}}"))
-    info = compiling._compiled.cache_info()
-    assert (info.hits, info.currsize) == (1, 64)
+def test_compiled_grammars_are_shared_and_bounded(tokenizer, monkeypatch):
+    compiled = []
+
+    def noting(tokens, source, engine, real=compiling._compile):
+        compiled.append(len(source.text))
+        return real(tokens, source, engine)
+
+    monkeypatch.setattr(compiling, "_compile", noting)
+    for length in [*range(1, 65), 1, 65, 1, 2]:  # the 65th displaces the one used longest ago
+        Batch(tokenizer).add(0, Regex("a" * length))
+    assert compiled == [*range(1, 66), 2]

@@ -13,7 +13,7 @@ from tokenizers import AddedToken
 
 from benchmarks import schemas
 from samplers import Batch, SamplerError
-from samplers_grammars import JsonSchema, Regex, compiling, tokens
+from samplers_grammars import JsonSchema, Regex, tokens
 from samplers_grammars.engines import lmfe, outlines
 
 both = pytest.mark.parametrize("engine", ["outlines", "lmfe"])
@@ -305,13 +305,13 @@ def test_a_panic_in_a_step_ends_one_row(tokenizer, monkeypatch, method):
     assert [np.flatnonzero(row == 0).tolist() for row in rows] == [[ord("x")], [END]]
 
 
-@both
+@pytest.mark.parametrize("engine", schemas.ENGINES)
 def test_nothing_outlives_a_tokenizer(engine):
     tokenizer = new_tokenizer()
     allowed(start(tokenizer, JsonSchema({"type": "string", "pattern": "kept"}, engine)))
+    start(tokenizer, Regex("a", engine, after="x"))
     own = weakref.ref(tokens.tokens_of(tokenizer, END))
     del tokenizer
-    compiling._compiled.cache_clear()
     gc.collect()
     gc.collect()  # the first only lets go of the tokenizer
     assert own() is None

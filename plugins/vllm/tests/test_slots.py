@@ -170,10 +170,11 @@ def test_a_grammar_is_prepared_once_and_the_tokenizer_at_the_start(monkeypatch, 
     engine = Engine(None, "cpu", 1, letters)
     warm_up(engine.states, 1, letters)
     monkeypatch.delattr(tokens, "Tokens")
-    before = compiling._compiled.cache_info().misses
+    compiled = tokens.tokens_of(letters, END).cache(compiling._compile, 64)
+    before = compiled.cache_info().misses
     for slot in 0, 0, 1, 2:
         engine.admit(slot, 'regex("a+")', [1])
-    assert compiling._compiled.cache_info().misses == before + 1
+    assert compiled.cache_info().misses == before + 1
 
 
 def test_a_request_that_is_ended_can_only_draw_its_end_token(runner):

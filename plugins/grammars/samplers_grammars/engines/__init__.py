@@ -47,6 +47,7 @@ class Matcher(abc.ABC):
         """Overwrite the mask in each matcher's row, and return the faults by row.
 
         `Tokens.end` is allowed exactly when the text is complete, and no other special token is.
+        If it raises, each row is tried alone.
         """
 
     def forced(self) -> list[int]:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 from urllib.parse import unquote
 
 from samplers import SamplerError
-from samplers_grammars.engines import patterns
+from samplers_grammars.engines import Source, patterns
+from samplers_grammars.engines.faults import refusing
 from samplers_grammars.schema_keywords import CONSTRAINTS
 from samplers_grammars.schema_walk import step, subschemas
 
@@ -29,6 +30,13 @@ class Keywords(NamedTuple):
     by_type: dict[str, set[str]]
     unrolls: bool  # into one pattern, which repeats its parts and cannot hold a value of any shape
     space: str = " "  # what stands for a space in a string
+
+    def check(self, source: Source) -> None:
+        with refusing(self.engine):
+            if source.kind == "regex":
+                self.pattern(source.text)
+            else:
+                Copier(self, source.text)
 
     def refuse(self, what: str, path: str | None = None) -> NoReturn:
         where = f" at {path}" if path else ""

@@ -6,7 +6,6 @@ import collections
 import functools
 import json
 import threading
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +13,6 @@ import numpy as np
 from lmformatenforcer import CharacterLevelParserConfig, JsonSchemaParser, RegexParser
 from numpy.typing import NDArray
 
-from samplers import SamplerError
 from samplers_grammars.engines import Engine, Matcher, Source, pattern_cost, patterns
 from samplers_grammars.engines.faults import refusing
 from samplers_grammars.engines.keywords import Copier, Keywords
@@ -33,7 +31,6 @@ _KEYWORDS = Keywords(
     space=SPACE,
 )
 _MOST_STATES, _MOST_MASKS, _MOST_BACK = 1000, 64, 32
-_trees: weakref.WeakKeyDictionary[Tokens, Trees] = weakref.WeakKeyDictionary()
 
 
 class _Grammar:
@@ -86,30 +83,16 @@ class _Matcher(Matcher):
 
     @classmethod
     def fill(cls, matchers: Mapping[int, Any], masks: NDArray[np.int32]) -> dict[int, Exception]:
-        faults: dict[int, Exception] = {}
         for row, matcher in matchers.items():
-            try:
-                with refusing("lmfe"), matcher._grammar.lock:
-                    masks[row] = matcher._grammar.mask(matcher._states[-1])
-            except SamplerError as error:
-                faults[row] = error
-        return faults
-
-
-def _check(source: Source) -> None:
-    with refusing("lmfe"):
-        if source.kind == "regex":
-            _KEYWORDS.pattern(source.text)
-        else:
-            Copier(_KEYWORDS, source.text)
+            with refusing("lmfe"), matcher._grammar.lock:
+                masks[row] = matcher._grammar.mask(matcher._states[-1])
+        return {}
 
 
 def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
     with refusing("lmfe"):
         parser, named = (_for_regex if source.kind == "regex" else _for_schema)(source.text)
-    if tokens not in _trees:
-        _trees[tokens] = Trees(tokens)
-    reader = Reader(_trees[tokens], named)
+    reader = Reader(tokens.cache(Trees)(), named)
     return functools.partial(_Matcher, _Grammar(parser, reader, tokens.spellings, tokens.special))
 
 
@@ -155,4 +138,4 @@ def _configure(regex_parsers: list[Any], text: str) -> tuple[Any, frozenset[str]
     return config, named
 
 
-ENGINE = Engine(_check, _compile)
+ENGINE = Engine(_KEYWORDS.check, _compile)

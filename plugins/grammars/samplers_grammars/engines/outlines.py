@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +12,6 @@ from numpy.typing import NDArray
 from outlines_core import Guide, Index, Vocabulary
 from outlines_core.json_schema import build_regex_from_schema
 
-from samplers import SamplerError
 from samplers_grammars.engines import Engine, Matcher, Source, pattern_cost, patterns
 from samplers_grammars.engines.faults import refusing
 from samplers_grammars.engines.keywords import Copier, Keywords
@@ -31,7 +29,6 @@ _KEYWORDS = Keywords(
 )
 # Each state costs a pass over the vocabulary, and UTF-8 makes nine of one that reads any character.
 _MOST_STATES, _WIDE_STATE = 2500, 9
-_vocabularies: weakref.WeakKeyDictionary[Tokens, Vocabulary] = weakref.WeakKeyDictionary()
 
 
 class _Matcher(Matcher):
@@ -55,22 +52,10 @@ class _Matcher(Matcher):
 
     @classmethod
     def fill(cls, matchers: Mapping[int, Any], masks: NDArray[np.int32]) -> dict[int, Exception]:
-        faults: dict[int, Exception] = {}
-        for row, matcher in matchers.items():
-            try:
-                with refusing("outlines"):
-                    matcher._guide.write_mask_into(masks[row].ctypes.data, masks.shape[1], 4)
-            except SamplerError as error:
-                faults[row] = error
-        return faults
-
-
-def _check(source: Source) -> None:
-    with refusing("outlines"):
-        if source.kind == "regex":
-            _KEYWORDS.pattern(source.text)
-        else:
-            Copier(_KEYWORDS, source.text)
+        with refusing("outlines"):
+            for row, matcher in matchers.items():
+                matcher._guide.write_mask_into(masks[row].ctypes.data, masks.shape[1], 4)
+        return {}
 
 
 def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
@@ -85,7 +70,7 @@ def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
             _KEYWORDS.refuse(f'more than {_MOST_STATES:,} states, as with "{keyword}"', path)
         # Without the $, it stops at the first match: "yes|yes sir" never gives the second.
         # With it, it cannot match empty text, so a letter leads, which each matcher starts after.
-        vocabulary = _vocabulary(tokens)
+        vocabulary = tokens.cache(_vocabulary)()
         index = Index(f"a{patterns.spell(pattern)}$", vocabulary)
         return functools.partial(_Matcher, index, vocabulary.get("a")[0])
 
@@ -105,9 +90,7 @@ def _costliest(source: Source) -> tuple[str, str | None]:
 
 
 def _vocabulary(tokens: Tokens) -> Vocabulary:
-    if tokens not in _vocabularies:
-        _vocabularies[tokens] = Vocabulary(tokens.end, tokens.by_spelling())
-    return _vocabularies[tokens]
+    return Vocabulary(tokens.end, tokens.by_spelling())
 
 
-ENGINE = Engine(_check, _compile)
+ENGINE = Engine(_KEYWORDS.check, _compile)
