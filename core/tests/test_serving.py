@@ -3,10 +3,14 @@
 import contextlib
 import re
 import sys
+import warnings
 
+import numpy as np
 import pytest
+from pydantic.dataclasses import dataclass
 
-from samplers import SamplerError, parse, serving
+from samplers import Sampler, SamplerError, apply, parse, serving
+from samplers.primitives import Follower, Mask
 from samplers.serving import NEUTRAL, Intake, is_setting
 
 PRESETS = {"wild": "min_p(0.1) | temperature(3)", "calm": {"dry_multiplier": 1, "temp": 0.5}}
@@ -197,3 +201,28 @@ def test_a_grammar_engine_must_be_listed_for_a_request_or_a_default(monkeypatch)
         intake(text)
     monkeypatch.setenv("SAMPLERS_GRAMMAR_ENGINES", "lmfe,outlines")
     assert intake(text).chain_for({"samplers": text}, {}) == parse(text)
+
+
+class Stubborn(Follower):
+    words = 1
+
+    def follow(self, kept, tokens):
+        return not tokens
+
+    @classmethod
+    def fill(cls, followers, masks):
+        return {}
+
+
+@dataclass(frozen=True)
+class AllowsNothing(Sampler):
+    def lower(self, vocabulary):
+        return [Mask(Stubborn, 0)]
+
+
+def test_a_server_is_warned_of_each_request_that_a_grammar_ends():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        serving.warn_of_every_ending()
+        apply(np.zeros((2, 4), np.float32), AllowsNothing(), outputs=[[1], [1]])
+    assert sum("does not allow" in str(one.message) for one in caught) == 2

@@ -1,7 +1,9 @@
 """What the adapters of all servers share."""
 
-from samplers.serving.intake import NEUTRAL, Intake, as_greedy, is_setting, starting_after
-from samplers.serving.trial import Trial, check_memory, check_sole_constraint, warm_up_chains
+from samplers.serving.intake import NEUTRAL, Intake, is_setting
+from samplers.serving.start_up import warm_up_chains, warn_of_every_ending
+from samplers.serving.trial import Trial, check_memory, check_sole_constraint
+from samplers.serving.variants import as_greedy, starting_after
 
 __all__ = [
     "NEUTRAL",
@@ -13,4 +15,5 @@ __all__ = [
     "is_setting",
     "starting_after",
     "warm_up_chains",
+    "warn_of_every_ending",
 ]

@@ -17,8 +17,8 @@ from samplers import limits
 from samplers.chain import Chain
 from samplers.errors import SamplerError, quote, suggestion
 from samplers.parsing import parse_text, settings_in_text
-from samplers.primitives import GREEDY_BELOW, Cut, Draw, Map
-from samplers.rules.reshaping import Temperature
+from samplers.primitives import GREEDY_BELOW
+from samplers.serving.variants import as_greedy
 from samplers.settings.detection import detect
 from samplers.settings.dialects import NATIVE, Dialect, Order, all_dialects
 from samplers.settings.json_text import check_nesting
@@ -26,7 +26,6 @@ from samplers.settings.lookup import Settings
 from samplers.settings.order import run_order
 from samplers.settings.reader import read_settings
 from samplers.settings.table import NAMES, SYNONYMS, TEMPERATURE
-from samplers.vocabulary import StandInVocabulary
 
 NEUTRAL: Mapping[str, float] = {
     "temperature": 1.0,
@@ -50,27 +49,6 @@ _FEWEST_LETTERS = 5  # in llama.cpp's order as one word; a shorter one is more l
 
 def is_setting(key: object) -> bool:
     return isinstance(key, str) and key.strip().lower() in _SETTINGS
-
-
-def as_greedy(chain: Chain) -> Chain:
-    """The chain under a request's `temperature=0`: its edits and grammar, then the best token."""
-    vocabulary = StandInVocabulary()
-    edits = (
-        sampler
-        for sampler in chain
-        if not any(isinstance(step, Cut | Map | Draw) for step in sampler.lower(vocabulary))
-    )
-    return Chain(*edits, Temperature(0))
-
-
-@functools.lru_cache(16)
-def starting_after(chain: Chain, marker: str) -> Chain:
-    """For a request that thinks first: its grammar gets `after=marker`, unless it has its own."""
-    samplers: list[Any] = list(chain)
-    for place, sampler in enumerate(samplers):
-        if getattr(sampler, "after", "") is None and Chain(sampler).has_grammar:
-            samplers[place] = dataclasses.replace(sampler, after=marker)
-    return Chain(*samplers)
 
 
 class Intake:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Iterable
 from typing import Any
@@ -10,11 +9,7 @@ from typing import Any
 from samplers.batch import Batch
 from samplers.chain import Chain
 from samplers.errors import SamplerError
-from samplers.parsing import parse
-from samplers.rules.repeats import Dry
-from samplers.rules.truncation import TopP
-
-_GRAMMAR = """json_schema('{"type": "string"}', after="</think>")"""
+from samplers.serving.start_up import warm_up_chains
 
 
 class Trial:
@@ -36,18 +31,6 @@ class Trial:
         except SamplerError as error:
             return str(error)
         return None
-
-
-def warm_up_chains(tokenizer: Any) -> list[Chain]:
-    """Build the tokenizer's tables. Returns chains that use every kernel, for a worker to run."""
-    chains = []
-    plain = (Dry(0.8, breakers=()) if tokenizer is None else Dry(0.8)) | TopP(0.9)
-    for text in str(plain), f"{_GRAMMAR} | {plain}":
-        # A request that needs what has failed will be told why.
-        with contextlib.suppress(SamplerError):
-            Batch(tokenizer).add(0, text, end_tokens=[0])
-            chains.append(parse(text))
-    return chains
 
 
 def check_memory(chain: Chain, obstacle: str | None) -> None:

@@ -6,7 +6,6 @@ An exception that escaped from here would stop the server, so a fault aborts its
 from __future__ import annotations
 
 import logging
-import warnings
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from sglang.srt.sampling.sampling_params import UNCOMMITTED_OUTPUT_IDS_KEY
 from sglang.srt.utils.device import async_h2d
 
 from samplers import Batch, SamplerError, ranks
-from samplers.serving import warm_up_chains
+from samplers.serving import warm_up_chains, warn_of_every_ending
 from samplers_sglang.books import Books, Entry
 from samplers_sglang.marks import MARK, settings_in
 
@@ -62,8 +61,7 @@ def start(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
     ranks.declare_first(parallel.attn_tp_rank == parallel.attn_cp_rank == 0)
     marker = scheduler.model_config.think_end_ids
     _processor.books = Books(tokenizer, tokenizer.decode(marker) if marker else None)
-    # Python would show each reason only for the first request that it ends.
-    warnings.filterwarnings("always", category=RuntimeWarning, module=r"samplers\.masks\.")
+    warn_of_every_ending()
     _warm_up(tokenizer, scheduler.model_config.vocab_size, scheduler.device)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import random
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from vllm.logger import init_logger
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from samplers import Batch, Chain, SamplerError, ranks
-from samplers.serving import starting_after
+from samplers.serving import starting_after, warn_of_every_ending
 from samplers_vllm import engine, params, thinking
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up
@@ -43,8 +42,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
         is_awaited = thinking.is_awaited(vllm_config)
         self._thinking = thinking.Thinking(vllm_config) if is_awaited else None
         self._awaiting_prompts: dict[int, tuple[Chain, SamplingParams]] = {}
-        # Python would show each reason only for the first request that it ends.
-        warnings.filterwarnings("always", category=RuntimeWarning, module=r"samplers\.masks\.")
+        warn_of_every_ending()
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
