@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers.arrays import Array, ops_for
+from samplers.batch import Batch
 from samplers.chain import Chain
 from samplers.errors import warn
-from samplers.lowering import lower
 from samplers.observing import new_name
-from samplers.primitives import Ban, Call, Cut, Draw, HistoryEdit, Map, Mask, Observe, Primitive
+from samplers.primitives import Ban, Call, Ceiling, Cut, Draw, HistoryEdit, Map, Primitive
 from samplers.token_index import index_of
 from samplers.token_store import as_tokens
 from samplers.vocabulary import Vocabulary
@@ -24,6 +24,7 @@ __all__ = [
     "as_tokens",
     "beside",
     "end_tokens_of",
+    "force",
     "leave_only",
     "needs_of",
     "new_name",
@@ -42,23 +43,33 @@ class Needs(NamedTuple):
     reads_tokens: bool  # a step goes wrong unless it is shown every token so far
     reads_prompt: bool
     is_observed: bool
+    is_pure: bool  # `process` depends on the logits alone, not even on the position
 
 
-def needs_of(chain: Chain, tokenizer: Any, end_tokens: EndTokens = None) -> Needs:
-    steps = lower(chain, Vocabulary(tokenizer, end_tokens))
+def needs_of(
+    chain: Chain, tokenizer: Any, end_tokens: EndTokens = None, seed: int | None = None
+) -> Needs:
+    """By a trial of `Batch.add`, which refuses now what would otherwise fail inside the engine."""
+    trial = Batch(tokenizer)
+    trial.add(0, chain, seed=seed, end_tokens=end_tokens_of(tokenizer, end_tokens))
+    program = trial._request(0).row.program
+    steps, has_mask, is_observed = program.steps, program.mask is not None, bool(program.taps)
+    reads_tokens = has_mask or any(map(_reads_tokens, steps))
+    throws_dice = any(isinstance(step, Ceiling) for step in steps)
     return Needs(
-        acts=not all(isinstance(step, Observe) for step in steps),
+        acts=has_mask or bool(steps),
         reshapes=any(isinstance(step, Cut | Map | Call) for step in steps),
-        reads_tokens=any(map(_reads_tokens, steps)),
+        reads_tokens=reads_tokens,
         reads_prompt=any(map(_reads_prompt, steps)),
-        is_observed=any(isinstance(step, Observe) for step in steps),
+        is_observed=is_observed,
+        is_pure=not (reads_tokens or throws_dice or is_observed),
     )
 
 
 def _reads_tokens(step: Primitive) -> bool:
     if isinstance(step, Ban):
         return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
-    return isinstance(step, HistoryEdit | Mask | Draw) or _reads_prompt(step)
+    return isinstance(step, HistoryEdit | Draw) or _reads_prompt(step)
 
 
 def _reads_prompt(step: Primitive) -> bool:
@@ -86,3 +97,11 @@ def leave_only(tokens: Array, logits: Array, is_drawn: Array) -> Array:
     """Makes an engine pick our tokens, in place in torch's logits. `is_drawn` is a column."""
     is_other = ops_for(logits).arange(logits.shape[1]) != tokens[:, None]
     return logits.masked_fill_(is_other & is_drawn, -math.inf)
+
+
+def force(tokens: Array, logits: Array) -> None:
+    """As `leave_only`, but a token is set to 0, so it may have been dropped. -1 spares a row."""
+    places = tokens[:, None]
+    is_forced, places = places >= 0, places.clamp(min=0)
+    kept = logits.gather(1, places).masked_fill_(is_forced, 0)
+    logits.masked_fill_(is_forced, -math.inf).scatter_(1, places, kept)

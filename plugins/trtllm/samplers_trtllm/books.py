@@ -70,7 +70,10 @@ class Books:
     def update(self, req_id: int, beam: int, job: Job, tokens: Sequence[int]) -> Key:
         key = req_id, beam
         entry, self._steps = self._entries.get(key), self._steps + 1
-        if entry and tokens[entry.start : entry.length] == entry.last and entry.job == job:
+        # Where the tokens cannot change the result, none is read or kept.
+        if job.needs.is_pure and not job.draws:
+            tokens = ()
+        if entry and entry.job == job and tokens[entry.start : entry.length] == entry.last:
             self._entries.move_to_end(key)
             entry.seen_at = self._steps
             if new := tokens[entry.length :]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple
 
-from samplers import Batch, Chain, ChainLike, SamplerError, parse
-from samplers.adapting import EndTokens, end_tokens_of, needs_of, size_of
+from samplers import Chain, ChainLike, SamplerError, parse
+from samplers.adapting import EndTokens, Needs, end_tokens_of, needs_of, size_of
 
 
 class Job(NamedTuple):
@@ -15,7 +15,7 @@ class Job(NamedTuple):
     seed: int
     varies: bool  # whether a request's id is added to the seed
     end_tokens: tuple[int, ...]
-    needs_tokens: bool  # whether a step goes wrong without the newest token
+    needs: Needs
     size: int | None  # of the tokenizer's vocabulary, past which the engine pads its logits
     nonce: int = 0  # tells apart requests that have one id in different engines
     fault: str | None = None  # why its requests must be ended
@@ -27,12 +27,10 @@ class Job(NamedTuple):
         if not isinstance(draw, bool | None):
             raise SamplerError(f"draw must be True, False or None; got {draw!r:.80}.")
         chain, ends = parse(chain), end_tokens_of(tokenizer, end_tokens)
-        # A trial refuses now whatever would otherwise fail inside the engine.
-        Batch(tokenizer).add(0, chain, seed=seed, end_tokens=ends)
-        needs = needs_of(chain, tokenizer, ends)
+        needs = needs_of(chain, tokenizer, ends, seed)
         draw = needs.reshapes if draw is None else draw
         size = size_of(tokenizer) if needs.acts and tokenizer is not None else None
-        return cls(chain, draw, operator.index(seed), True, ends, needs.reads_tokens, size)
+        return cls(chain, draw, operator.index(seed), True, ends, needs, size)
 
     def seed_for(self, req_id: int) -> int:
         """From nothing that differs between ranks."""

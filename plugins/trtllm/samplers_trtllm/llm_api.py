@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from samplers import Batch, ChainLike, SamplerError
-from samplers.adapting import EndTokens, needs_of
+from samplers.adapting import EndTokens
 from samplers.serving import NEUTRAL, as_greedy
 from samplers_trtllm.job import Job, unwrapped
 from samplers_trtllm.runner import Runner
@@ -107,8 +107,8 @@ def _name_for(tokenizer: Any, job: Job) -> str | None:
         Batch().add(0, job.chain, end_tokens=job.end_tokens)
     except SamplerError:
         return _loadable_name(tokenizer)
-    with contextlib.suppress(SamplerError):  # without it, a trace has ids and no text
-        if needs_of(job.chain, None, job.end_tokens).is_observed:
+    if job.needs.is_observed:
+        with contextlib.suppress(SamplerError):  # without it, a trace has ids and no text
             return _loadable_name(tokenizer)
     return None
 
@@ -157,7 +157,7 @@ def _check_engine(job: Job, llm: Any, kwargs: dict[str, Any]) -> None:
             "Grammars, mirostat and adaptive_p cannot run under beam search or speculative "
             "decoding, where TensorRT-LLM withholds tokens. Take them out of the chain."
         )
-    if not job.needs_tokens or _is_on_tensorrt(llm):
+    if not job.needs.reads_tokens or _is_on_tensorrt(llm):
         return
     trouble = (
         "TensorRT-LLM's overlap scheduler hides the newest token, which this chain needs. "

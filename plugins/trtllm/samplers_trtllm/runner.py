@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from samplers.adapting import beside, warn
+from samplers.adapting import beside, force, warn
 from samplers_trtllm import streams
 from samplers_trtllm.books import Books, Key, Prompts
 from samplers_trtllm.job import Job
@@ -71,29 +71,26 @@ class Runner:
                 list, zip(*itertools.chain.from_iterable(map(self._rows_of, calls)), strict=True)
             )
         self._books.evict(spared=len(keys))
-        job = calls[0][-1]  # they all have one tokenizer, and the same end tokens
-        if (size := max(job.size or 0 for *_, job in calls)) and size < rows.shape[1]:
+        if (size := max(job.size or 0 for _, _, _, job in calls)) and size < rows.shape[1]:
             rows[:, size:].fill_(-math.inf)
         if not any(draws):
             batch.process(rows, keys, drafts=drafts)
             self._stage.scatter(tensors)
             return
-        tokens = batch.sample(rows, keys, drafts=drafts)[:, None]
-        # On a device a dead row draws -1.
-        tokens.masked_fill_(tokens < 0, min([*job.end_tokens[:1], rows.shape[1] - 1]))
+        tokens = batch.sample(rows, keys, drafts=drafts)
+        # On a device a dead row draws -1. All the calls have the same end tokens.
+        tokens.masked_fill_(tokens < 0, min([*calls[0][-1].end_tokens[:1], rows.shape[1] - 1]))
         if all(draws):
-            self._stage.scatter_only(tokens, tensors)
+            self._stage.scatter_only(tokens[:, None], tensors)
         else:
-            is_drawn = beside(rows, draws)[:, None]
-            kept = rows.gather(1, tokens).masked_fill_(is_drawn, 0)
-            rows.masked_fill_(is_drawn, -math.inf).scatter_(1, tokens, kept)
+            force(tokens.where(beside(rows, draws), -1), rows)
             self._stage.scatter(tensors)
 
     def _rows_of(self, call: Call) -> Iterator[tuple[Key, list[int], bool]]:
         """For beams and drafts: each row's key, its drafts, and whether we draw for it."""
         req_id, logits, token_ids, job = call
         count, beams = logits.shape[:-1].numel(), len(token_ids)
-        if job.needs_tokens and count > 1:
+        if job.needs.reads_tokens and count > 1:
             self._warn_of_hidden_tokens("beam search" if beams > 1 else "speculative decoding")
         for row in range(count):
             beam = min(row, beams - 1)

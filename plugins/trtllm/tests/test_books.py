@@ -54,6 +54,21 @@ def test_an_id_that_a_new_executor_uses_again_starts_afresh(counts, prompt):
     assert call(counts, 1, [*prompt, 3]) == [0, 0, 0, 1, 0, 0, 0, 0]
 
 
+@pytest.mark.parametrize(
+    ("chain", "draw"), [("xtc(0.5, 0.1)", False), ("top_k(3)", True), ("top_k(3)", False)]
+)
+def test_chance_follows_the_position_though_the_chain_reads_no_token(chain, draw):
+    callback = logits_post_processor_map({"a": chain}, None, draw=draw, seed=5)["a"]
+    batch, row = samplers.Batch(), torch.arange(float(VOCAB))[None]
+    batch.add(0, chain, prompt=[1], seed=5 + 2)
+    for length in range(1, 20):
+        logits, expected = row[None].clone(), batch.process(row.clone())
+        callback(2, logits, [[1] * length], None)
+        kept = batch.draw(expected) if draw else expected[0].isfinite().nonzero()[:, 0]
+        assert logits.flatten().isfinite().nonzero()[:, 0].tolist() == kept.tolist()
+        batch.extend(0, [1])
+
+
 def test_memory_is_flat_over_100_000_requests():
     chains, size = {}, 100
     callback = BatchedPostProcessor(chains, None)

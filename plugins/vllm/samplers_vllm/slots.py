@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from samplers import Batch, ChainLike, History, SamplerError
-from samplers.adapting import beside
+from samplers.adapting import beside, force
 
 _NO_CHAIN = _NO_TOKEN = -1
 
@@ -78,7 +77,7 @@ class Slots:
         if self._ending and not self._ending.keys().isdisjoint(slots):
             tokens = np.full(self._states.max_num_reqs, _NO_TOKEN)
             tokens[list(self._ending)] = list(self._ending.values())
-            _force(logits, beside(logits, tokens)[ctx.expanded_idx_mapping][:, None])
+            force(beside(logits, tokens)[ctx.expanded_idx_mapping], logits)
         return logits
 
     def _plain_step(self, logits: torch.Tensor, ctx: Any, lineup: _Lineup) -> torch.Tensor:
@@ -133,9 +132,3 @@ def _rows_of(requests: torch.Tensor, places: torch.Tensor, width: int) -> torch.
     lasts = torch.searchsorted(owners, requests, right=True) - 1
     steps = torch.arange(width, device=places.device)
     return torch.minimum(firsts[:, None] + steps, lasts[:, None]).flatten()
-
-
-def _force(logits: torch.Tensor, tokens: torch.Tensor) -> None:
-    is_forced, places = tokens != _NO_TOKEN, tokens.clamp(min=0)
-    kept = torch.where(is_forced, 0.0, logits.gather(1, places))
-    logits.masked_fill_(is_forced, -math.inf).scatter_(1, places, kept)
