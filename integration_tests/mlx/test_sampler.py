@@ -71,3 +71,12 @@ def test_seeds():
 def test_a_refusal_names_the_call_to_use(chain):
     with pytest.raises(SamplerError, match=r"Use generate_kwargs\(chain, tokenizer\)"):
         make_sampler(f"top_k(5) | {chain}")
+
+
+@pytest.mark.parametrize(
+    ("values", "settings"),
+    [((), {}), ((), {"temp": 0.7}), ((0.7,), {}), ((0.7, 0.9), {}), (("top_k(5)",), {"temp": 0.7})],
+)
+def test_mlx_lms_own_arguments_are_refused_with_the_fix(values, settings):
+    with pytest.raises(SamplerError, match=r"write make_sampler\('top_p\(0.9\) \| temperature"):
+        make_sampler(*values, **settings)

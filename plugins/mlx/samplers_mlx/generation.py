@@ -9,7 +9,6 @@ import mlx.core as mx
 
 from samplers import Batch, Chain, ChainLike, History, SamplerError, parse
 from samplers.adapting import EndTokens, as_tokens, end_tokens_of, new_name
-from samplers_mlx.seeds import seed_or_random
 
 _KEY = 0
 
@@ -82,6 +81,14 @@ class Generation:
             return History(tokens[None], prompt_ends=first)
         whole = mx.concatenate([self._prompt, tokens[first:]])
         return History(whole[None], prompt_ends=len(self._prompt))
+
+
+def seed_or_random(seed: int | None) -> int:
+    """From MLX's generator, so that `mx.random.seed` reproduces a run."""
+    if seed is not None:
+        return seed
+    high, low = map(int, mx.random.randint(0, 2**31 - 1, [2]))
+    return high << 31 | low
 
 
 def as_ids(drawn: Any) -> Any:

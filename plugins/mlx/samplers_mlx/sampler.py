@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import mlx.core as mx
 import numpy as np
 
 from samplers import Batch, ChainLike, History, SamplerError, parse
 from samplers.adapting import needs_of
-from samplers_mlx.generation import as_ids
-from samplers_mlx.seeds import seed_or_random
+from samplers_mlx.generation import as_ids, seed_or_random
 
 _NO_TOKENS = np.zeros((1, 0), np.int32)
+_NO_CHAIN: Any = ...  # None is a chain: the empty one
 
 
-def make_sampler(chain: ChainLike, *, seed: int | None = None) -> Callable[[Any], Any]:
+def make_sampler(
+    chain: ChainLike = _NO_CHAIN, *values: NoReturn, seed: int | None = None, **settings: NoReturn
+) -> Callable[[Any], Any]:
     """Takes the place of `mlx_lm.sample_utils.make_sampler`, for a chain that needs no tokens.
 
     Its random stream goes on from one generation to the next. Make a new one to repeat a seed.
     """
+    if values or settings or chain is _NO_CHAIN or isinstance(chain, int | float):
+        raise SamplerError(
+            "make_sampler takes a chain and seed=, not mlx-lm's arguments. For temp=0.7, "
+            "top_p=0.9, write make_sampler('top_p(0.9) | temperature(0.7)')."
+        )
     chain, batch, drawn = parse(chain), Batch(), 0
     try:
         is_possible = not needs_of(chain, None).reads_tokens
