@@ -146,8 +146,10 @@ def _fill(kind: type[Follower], followers: list[Follower], masks: Any) -> dict[i
             return {0: error}
         alone = (_fill(kind, [one], masks[row : row + 1]) for row, one in enumerate(followers))
         return {row: fault[0] for row, fault in enumerate(alone) if fault}
-    for row in np.flatnonzero(~masks.any(axis=1)).tolist():
-        faults.setdefault(row, SamplerError("it allows no token here, not even an end token."))
+    unions = np.bitwise_or.reduce(masks, axis=1).tolist()  # twice as fast as `any`
+    for row, union in enumerate(unions):
+        if not union:
+            faults.setdefault(row, SamplerError("it allows no token here, not even an end token."))
     return faults
 
 

@@ -19,8 +19,9 @@ def change_to(output: Any, seen: Any) -> Change:
     """Both are buffers of int64 on the host."""
     kept = len(seen)
     if not output.tobytes().startswith(seen):
-        most = min(kept, len(output))
-        kept = int(np.append(np.not_equal(output[:most], seen[:most]), True).argmax())
+        kept = min(kept, len(output))
+        differing = np.not_equal(output[:kept], seen[:kept]).nonzero()[0]
+        kept = int(differing[0]) if len(differing) else kept
     return kept, output[kept:].tolist()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -29,7 +30,9 @@ class GrammarFollower(Follower):
 
     def __init__(self, course: Course) -> None:
         self.words, self._course, self._matcher = course.tokens.words, course, course.new_matcher()
+        self._size, self._end_tokens = course.tokens.size, course.end_tokens
         self._has_own_ends = course.marker is not None or course.end_tokens != {course.tokens.end}
+        self._awaited = course.marker  # None once it is complete
         self._progress = [0]  # towards the marker, after each number of tokens
         self._taken: list[int] = []
         self._stray: int | None = None  # the first token of the rest
@@ -39,31 +42,35 @@ class GrammarFollower(Follower):
         if kept < followed:
             self._go_back(kept)
         if kept <= followed:
-            self._advance(tokens)
-        return self._stray is None or self._stray in self._course.end_tokens
+            plain = self._plain(tokens)
+            count = self._wait(self._awaited, plain) if self._awaited else self._take(plain)
+            self._stray = tokens[count] if count < len(tokens) else None
+        return self._stray is None or self._stray in self._end_tokens
 
     @classmethod
     def fill(cls, followers: Sequence[Any], masks: NDArray[np.int32]) -> Mapping[int, Exception]:
-        engines: dict[type[Matcher], dict[int, Matcher]] = {}
+        engines: dict[type[Matcher], dict[int, Matcher]] = collections.defaultdict(dict)
+        with_own_ends = []
         for row, follower in enumerate(followers):
             if follower._stray is not None:  # it has ended, and the engine goes on regardless
                 masks[row] = follower._ended
-            elif follower._course.marker and follower._is_waiting():
-                masks[row] = follower._course.marker.mask(follower._progress[-1])
+            elif follower._awaited:
+                masks[row] = follower._awaited.mask(follower._progress[-1])
             else:
-                engines.setdefault(type(follower._matcher), {})[row] = follower._matcher
+                engines[type(follower._matcher)][row] = follower._matcher
+            if follower._has_own_ends:
+                with_own_ends.append(row)
         faults: dict[int, Exception] = {}
         for engine, matchers in engines.items():
             faults |= engine.fill(matchers, masks)
         octets = masks.data.cast("B")
-        for row, follower in enumerate(followers):
-            if follower._has_own_ends:
-                follower._set_end_tokens(octets, 4 * row * follower.words)
+        for row in with_own_ends:
+            followers[row]._set_end_tokens(octets, 4 * row * masks.shape[1])
         return faults
 
     def forced(self) -> list[int]:
-        tokens = [] if self._stray is not None or self._is_waiting() else self._matcher.forced()
-        return tokens[: self._count_plain(tokens)]
+        is_constrained = self._stray is None and not self._awaited
+        return self._plain(self._matcher.forced()) if is_constrained else []
 
     @functools.cached_property
     def _ended(self) -> NDArray[np.int32]:
@@ -71,47 +78,47 @@ class GrammarFollower(Follower):
         is_end = np.arange(32 * self.words) == self._course.tokens.end
         return np.packbits(is_end, bitorder="little").view("<i4")
 
-    def _is_waiting(self) -> bool:
-        marker = self._course.marker
-        return marker is not None and self._progress[-1] < marker.length
+    def _plain(self, tokens: list[int]) -> list[int]:
+        """The tokens before the first end token, or id outside the vocabulary."""
+        for token in tokens:
+            if token in self._end_tokens or not 0 <= token < self._size:
+                return tokens[: tokens.index(token)]
+        return tokens
+
+    def _wait(self, marker: Marker, tokens: list[int]) -> int:
+        """As `_take`, for tokens that start before the marker is complete."""
+        for count, token in enumerate(tokens):
+            progress = marker.progress_after(self._progress[-1], token)
+            if progress == OVERSHOT:
+                return count
+            self._progress.append(progress)
+            if progress == marker.length:
+                self._awaited = None
+                return count + 1 + self._take(tokens[count + 1 :])
+        return len(tokens)
+
+    def _take(self, tokens: list[int]) -> int:
+        """Follow the tokens up to the first that is not allowed, and return how many those are."""
+        count = self._matcher.advance(tokens) if tokens else 0
+        self._taken += tokens[:count]
+        return count
 
     def _go_back(self, kept: int) -> None:
-        del self._progress[kept + 1 :]
+        if kept + 1 < len(self._progress):
+            del self._progress[kept + 1 :]
+            self._awaited = self._course.marker
         if count := len(self._taken) - (kept + 1 - len(self._progress)):
             del self._taken[-count:]
             if not self._matcher.back(count):
                 self._matcher = self._course.new_matcher()
                 self._matcher.advance(self._taken)
 
-    def _advance(self, tokens: list[int]) -> None:
-        at, plain, marker = 0, self._count_plain(tokens), self._course.marker
-        while marker and at < plain and self._is_waiting():
-            progress = marker.progress_after(self._progress[-1], tokens[at])
-            if progress == OVERSHOT:
-                plain = at
-            else:
-                self._progress.append(progress)
-                at += 1
-        if at < plain:
-            count = self._matcher.advance(tokens[at:plain])
-            self._taken += tokens[at : at + count]
-            at += count
-        self._stray = tokens[at] if at < len(tokens) else None
-
-    def _count_plain(self, tokens: list[int]) -> int:
-        """How many tokens come before the first end token, or id outside the vocabulary."""
-        size, end_tokens = self._course.tokens.size, self._course.end_tokens
-        for at, token in enumerate(tokens):
-            if token in end_tokens or not 0 <= token < size:
-                return at
-        return len(tokens)
-
     def _set_end_tokens(self, octets: Any, first: int) -> None:
         """A grammar engine knows one end token, which need not be among the request's."""
         own, is_complete = self._course.tokens.end, 0
-        if self._stray is not None or not self._is_waiting():
+        if self._stray is not None or not self._awaited:
             is_complete = octets[first + own // 8] >> own % 8 & 1
             octets[first + own // 8] &= ~(1 << own % 8)
-        for token in self._course.end_tokens:
+        for token in self._end_tokens:
             place, bit = first + token // 8, token % 8
             octets[place] = octets[place] & ~(1 << bit) | is_complete << bit

@@ -39,10 +39,12 @@ class _Matcher(Matcher):
         self._state = untouched.deep_copy()
 
     def advance(self, tokens: list[int]) -> int:
+        state = self._state
         # In 0.7, offering a token to a matcher whose text is complete breaks it.
-        count = 0 if self._state.is_stopped() else self._state.validate_tokens(tokens)
-        if (count and not self._state.consume_tokens(tokens[:count])) or self._state.is_error():
-            raise _refusal(self._state.get_error())
+        count = 0 if state.is_stopped() else state.validate_tokens(tokens)
+        is_sound = state.consume_tokens(tokens[:count]) if count else not state.is_error()
+        if not is_sound:
+            raise _refusal(state.get_error())
         return count
 
     def back(self, count: int) -> bool:
