@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from samplers.errors import SamplerError, quote
 
 _BETWEEN_TOKENS = 0x110000  # no character has this code
+_AT_ONCE = 256  # texts to encode: the Rust tokenizer's results are large, and fresh memory is slow
 _NO_TOKENS = np.zeros(0, np.int64)
 
 
@@ -36,7 +37,9 @@ class TokenTexts:
     def containing(self, text: str) -> NDArray[np.int64]:
         codes = _codes(text)
         firsts, lasts = (self._sorted_codes.searchsorted(codes + step) for step in (0, 1))
-        rarest, *others = np.argsort(lasts - firsts)
+        # A repeated character comes last, since a long run of it would rule out few places.
+        is_repeat = np.array([text.index(character) < at for at, character in enumerate(text)])
+        rarest, *others = np.lexsort((lasts - firsts, is_repeat))
         starts = self._places[firsts[rarest] : lasts[rarest]] - rarest
         for offset in others:
             if not len(starts):
@@ -80,8 +83,9 @@ class TokenIndex:
     def encode(self, tokenizer: Any, texts: Sequence[str]) -> list[tuple[int, ...]]:
         if self._rust is None:
             return [tuple(tokenizer.encode(text, add_special_tokens=False)) for text in texts]
-        encodings = self._rust.encode_batch_fast(texts, add_special_tokens=False)
-        return [tuple(encoding.ids) for encoding in encodings]
+        encode = functools.partial(self._rust.encode_batch_fast, add_special_tokens=False)
+        parts = (texts[start : start + _AT_ONCE] for start in range(0, len(texts), _AT_ONCE))
+        return [tuple(encoding.ids) for part in parts for encoding in encode(part)]
 
     def texts(self, tokenizer: Any) -> TokenTexts:
         if self._texts is None:

@@ -7,10 +7,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictS
 
 from samplers import limits
 
+_NO_NUMBERS = bool, np.bool_, str, bytes
+
 
 def _only_numbers(value: Any) -> Any:
     """pydantic would read `True` and `"1"` as numbers."""
-    if isinstance(value, bool | np.bool_ | str | bytes):
+    if isinstance(value, _NO_NUMBERS):
         raise ValueError("not a number")
     return value
 

@@ -1,5 +1,6 @@
 """Rules against repeating a run of tokens."""
 
+import functools
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -86,6 +87,7 @@ class Dry(Sampler):
         breakers: list[Breaker] = []
         heads: list[TokenIds] = []
         remainders: list[str] = []
+        ending_with = functools.cache(vocabulary.ending_with)  # breakers often start alike
         for breaker in dict.fromkeys(self.breakers):
             if not isinstance(breaker, str):
                 vocabulary.check("breakers", breaker)
@@ -94,7 +96,7 @@ class Dry(Sampler):
             whole = vocabulary.containing(breaker)
             breakers.append((whole, ()))
             for split in range(1, len(breaker)):
-                head = vocabulary.ending_with(breaker[:split])
+                head = ending_with(breaker[:split])
                 if len(head) and len(whole):
                     head = np.setdiff1d(head, whole, assume_unique=True)
                 if len(head):

@@ -1,0 +1,26 @@
+"""Finding tokens by their text. `str` and the tokenizer itself are the oracles."""
+
+import itertools
+
+from samplers.token_index import TokenTexts
+from samplers.vocabulary import Vocabulary
+
+
+def words(letters, longest):
+    lengths = range(1, longest + 1)
+    return ["".join(word) for n in lengths for word in itertools.product(letters, repeat=n)]
+
+
+def test_searches_agree_with_str():
+    texts = ["", *words("a-é", 4)[::2], "------"]
+    index = TokenTexts(texts)
+    for text in words("a-éz", 5):
+        assert index.containing(text).tolist() == [n for n, t in enumerate(texts) if text in t]
+        ending = [n for n, t in enumerate(texts) if t.endswith(text)]
+        assert index.ending_with(text).tolist() == ending
+
+
+def test_many_texts_are_encoded_in_order(tokenizer):
+    texts = words("abc", 6)
+    expected = [tuple(tokenizer.encode(text, add_special_tokens=False)) for text in texts]
+    assert Vocabulary(tokenizer).encode(texts) == expected
