@@ -95,6 +95,16 @@ class StandInVocabulary(Vocabulary):
         return np.zeros(0, np.int64)
 
 
+def known_end_tokens(vocabulary: Vocabulary) -> tuple[int, ...]:
+    """There may be none. This and `known_index` are for the built-in plugins, and may change."""
+    return vocabulary._end_tokens
+
+
+def known_index(vocabulary: Vocabulary) -> TokenIndex | None:
+    """None without a tokenizer."""
+    return None if vocabulary._tokenizer is None else vocabulary._index
+
+
 def _as_ids(tokens: Any) -> tuple[int, ...]:
     tokens = tokens.tolist() if hasattr(tokens, "tolist") else tokens
     try:

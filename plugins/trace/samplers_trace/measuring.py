@@ -12,6 +12,7 @@ from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import FLOAT32_MAX
 from samplers.backends.array.statistics import Statistics
 from samplers.observing import Logits, View, Watched
+from samplers.vocabulary import known_end_tokens
 from samplers_trace import spelling
 from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord
 
@@ -81,7 +82,7 @@ def sequence_records(view: View) -> list[SequenceRecord]:
         chain=str(request.chain),
         prompt=prompt,
         prompt_text=prompt_text,
-        end_tokens=request.vocabulary._end_tokens,
+        end_tokens=known_end_tokens(request.vocabulary),
     )
     return [record]
 

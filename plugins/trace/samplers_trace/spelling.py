@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from samplers import Vocabulary
+from samplers.vocabulary import Vocabulary, known_index
 
 _BYTE = re.compile(r"<0x([89A-F][0-9A-F])>")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -20,10 +20,9 @@ _known: weakref.WeakKeyDictionary[Any, dict[int, str]] = weakref.WeakKeyDictiona
 
 
 def of(vocabulary: Vocabulary, tokens: Sequence[int]) -> list[str]:
-    tokenizer, known = vocabulary._tokenizer, {}
-    if tokenizer is not None:
-        index = vocabulary._index
-        known = _known.setdefault(index, {})
+    known: dict[int, str] = {}
+    if index := known_index(vocabulary):
+        tokenizer, known = vocabulary.tokenizer, _known.setdefault(index, {})
         new = [int(token) for token in {*tokens} - known.keys() if 0 <= token < index.size]
         for token, text in zip(new, index.spell(tokenizer, new) if new else (), strict=True):
             known[token] = _from_bytes(tokenizer, token) or text if "\ufffd" in text else text

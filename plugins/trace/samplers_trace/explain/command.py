@@ -119,11 +119,7 @@ def _add_last_token(trace: Trace, tokens: list[int]) -> None:
         if last and (records := steps.get(len(tokens) - 1)):
             known = {one.token: one.text for one in candidates(records[-1])}
             texts = (*last.pieces, known.get(tokens[-1], f"<#{tokens[-1]}>"))[: len(tokens)]
-            trace._end(
-                dataclasses.replace(
-                    last,
-                    position=len(tokens),
-                    tokens=tuple(tokens),
-                    pieces=texts,
-                )
+            ended = dataclasses.replace(
+                last, position=len(tokens), tokens=tuple(tokens), pieces=texts
             )
+            trace._end(ended)
