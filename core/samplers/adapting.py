@@ -16,7 +16,7 @@ from samplers.observing import new_name
 from samplers.primitives import Ban, Call, Ceiling, Cut, Draw, HistoryEdit, Map, Primitive
 from samplers.token_index import index_of
 from samplers.token_store import as_tokens
-from samplers.vocabulary import Vocabulary
+from samplers.vocabulary import Vocabulary, known_end_tokens
 
 __all__ = [
     "EndTokens",
@@ -80,7 +80,7 @@ def _reads_prompt(step: Primitive) -> bool:
 
 def end_tokens_of(tokenizer: Any, given: EndTokens) -> tuple[int, ...]:
     """Checked, with the tokenizer's as the default. There may be none."""
-    return Vocabulary(tokenizer, given)._end_tokens
+    return known_end_tokens(Vocabulary(tokenizer, given))
 
 
 def size_of(tokenizer: Any) -> int:

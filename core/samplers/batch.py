@@ -24,7 +24,7 @@ from samplers.parsing import ChainLike, parse
 from samplers.randomness import key_of
 from samplers.token_index import check_tokenizer
 from samplers.token_store import Tape, TokenStore, as_tokens
-from samplers.vocabulary import Vocabulary
+from samplers.vocabulary import Vocabulary, known_end_tokens
 
 Tokens = Iterable[int]
 
@@ -201,7 +201,7 @@ class Batch:
             raise SamplerError(f"No request has the key {quote(key)}. Add it first.") from None
 
     def _program(self, chain: Chain, vocabulary: Vocabulary) -> Program:
-        signature = chain, vocabulary._end_tokens
+        signature = chain, known_end_tokens(vocabulary)
         program = self._programs.get(signature)
         if program is None:
             program = self._programs[signature] = Program.of(lower(chain, vocabulary), chain.greedy)
