@@ -234,7 +234,8 @@ class Batch:
     def _inputs(
         self, lineup: _Lineup, logits: Any, drafts: Any, given: History | None
     ) -> tuple[History, Masks | None]:
-        drafts = _as_drafts(drafts, len(lineup.tapes))
+        if drafts is not None:
+            drafts = _as_drafts(drafts, len(lineup.tapes))
         history = self._history_for(lineup, drafts, given)
         if lineup.masker is None:
             masks = None

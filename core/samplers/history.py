@@ -51,6 +51,7 @@ class Completer:
     def __init__(self) -> None:
         self._given: tuple[Any, ...] = ()
         self._completed: History | None = None
+        self._room = 0  # for a row's tokens; asking torch for shapes at each step is slow
 
     def __call__(self, history: History, rows: int) -> History:
         if not isinstance(history, History):
@@ -59,11 +60,11 @@ class Completer:
         is_same = all(map(operator.is_, given, self._given))
         if completed is None or not is_same or len(completed.max_length) != rows:
             completed = _complete(history, rows)
+            self._room = completed.tokens.shape[1] + completed.drafts.shape[0]
             # Lists and other sequences were copied, so a change to one would go unseen.
             is_shared = all(f is None or isinstance(f, int) or hasattr(f, "dtype") for f in given)
             self._given, self._completed = (given, completed) if is_shared else ((), None)
-        room = completed.tokens.shape[1] + completed.drafts.shape[0]
-        completed.max_length = _length_bounds(history.max_length, rows, room)
+        completed.max_length = _length_bounds(history.max_length, rows, self._room)
         return completed
 
 

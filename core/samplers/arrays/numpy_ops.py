@@ -12,6 +12,10 @@ import numpy as np
 
 Array = Any
 
+# NumPy's C interface fixes where an array keeps the address of its data: right after the object's
+# header. Asking `x.ctypes` for it takes as long as a pass over a row of logits.
+_DATA_FIELD, _pointer_at = object.__basicsize__, ctypes.c_size_t.from_address
+
 
 class Ops:
     """Reductions, sorts and gathers work along the last axis, and reductions keep it."""
@@ -122,9 +126,5 @@ class Ops:
 
     def layout(self, x: Array) -> tuple[int, int, int]:
         """The address of a two-dimensional array on the host, and its two strides in bytes."""
-        try:  # three times as fast as `x.ctypes`, which shows at a batch of one
-            address = ctypes.addressof(ctypes.c_char.from_buffer(x))
-        except (TypeError, ValueError):  # it is read-only or strided
-            address = x.ctypes.data
         row, column = x.strides
-        return address, row, column
+        return _pointer_at(id(x) + _DATA_FIELD).value, row, column

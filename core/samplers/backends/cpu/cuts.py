@@ -47,6 +47,8 @@ def floor(row: Row, step: Any) -> Any:
 def mass_edge(row: Row, mass: float) -> Any:
     stage = row.stage
     total, _ = weigh(row, TOTAL)
+    if mass * total <= 1:  # the best token is enough, as it often is
+        return stage.top
     return find_edge(row, Ranking(INF, stage.top, curve_of(stage.scale)), mass * total, total)
 
 

@@ -31,7 +31,7 @@ from samplers.backends.cpu.weights import Curve, curve_of, gap_of, weight_of
 
 SAMPLE = 1024  # at most this many tokens show the tail's shape
 _SLOTS = 256  # maxima of interleaved parts of the row
-_HEAD = 96  # about this many best tokens are tried first
+_HEAD = 96  # about this many best tokens are tried first, if the slots weigh too little
 _FEW = 2048  # up to this many values, a guess saves nothing
 _LEAST_SPACING = 97  # between sampled tokens; a prime, so that it follows no pattern in the row
 _MARGIN = 3.0  # standard errors on either side of a guess
@@ -57,8 +57,7 @@ def find_edge(row: Row, ranking: Ranking, target: float, total: float) -> Any:
     stage, lower, upper, is_dense = row.stage, LOWEST, INF, False
     is_few = stage.packed_low <= stage.low and stage.packed_count <= _FEW
     if not is_few and len(row.values) > _FEW:
-        rank = target if ranking.curve.rate == 0 and target <= _SLOTS else _HEAD
-        head_low = max(nth_slot(row, len(row.values) // PER_BLOCK, rank), stage.low)
+        head_low = max(_head_bound(row, ranking, target), stage.low)
         _, count = _split(row, row.packed, pack(row, head_low), ranking, head_low, INF)
         edge = _select(row, _list(row, ranking, count), target)
         if edge > -INF:
@@ -78,6 +77,15 @@ def find_edge(row: Row, ranking: Ranking, target: float, total: float) -> Any:
             return max(edge, LOWEST)
         negligible = _negligible(row, ranking, total - target)
         lower = negligible if negligible < lower else LOWEST
+
+
+@kernel
+def _head_bound(row: Row, ranking: Ranking, target: float) -> Any:
+    """The slots are tokens too: if they alone weigh enough, the edge lies no lower than theirs."""
+    peaks = len(row.values) // PER_BLOCK
+    _fill_slots(row, peaks)
+    bound = _select(row, _list(row, ranking, _SLOTS), target)
+    return bound if bound > -INF else nth_slot(row, peaks, float(_HEAD))
 
 
 @lanewise
@@ -100,13 +108,19 @@ def nth_best(row: Row, rank: int) -> Any:
 @kernel
 def nth_slot(row: Row, peaks: int, rank: float) -> Any:
     """From the first `peaks`: a value that `rank` tokens reach, and seldom many more, or `-inf`."""
+    _fill_slots(row, peaks)
+    for slot in range(0, _SLOTS, LANES):
+        store(row.weights, slot, spread(np.float32(1)))
+    return _select(row, _SLOTS, rank)
+
+
+@kernel
+def _fill_slots(row: Row, peaks: int) -> None:
     for slot in range(0, _SLOTS, LANES):
         peak = spread(-INF)
         for at in range(slot, peaks, _SLOTS):
             peak = larger(load(row.peaks, at), peak)
         store(row.keys, slot, peak)
-        store(row.weights, slot, spread(np.float32(1)))
-    return _select(row, _SLOTS, rank)
 
 
 @lanewise
