@@ -28,19 +28,23 @@ def biases(value: object) -> list[tuple[str | float, float | None]]:
     """Pairs of a token id or text, and its bias. A bias of None is a ban."""
     if isinstance(value, str) and isinstance(decoded := json_or_none(value), dict | list):
         value = decoded
+    is_mapping = isinstance(value, Mapping)
+    entries = as_list(list(value.items()) if isinstance(value, Mapping) else value, _BIASES)
     try:
-        return [(target, _bias(bias)) for target, bias in _pairs(value) if bias is not None]
+        pairs = map(_keyed_pair, entries) if is_mapping else _listed_pairs(entries)
+        return [(target, _bias(bias)) for target, bias in pairs if bias is not None]
     except Unreadable:
         raise Unreadable(_BIASES) from None
 
 
-def _pairs(value: object) -> Iterator[tuple[str | float, object]]:
-    if isinstance(value, Mapping):
-        for key, bias in as_list(list(value.items()), _BIASES):
-            is_text = isinstance(key, str) and not _DIGITS.fullmatch(key)
-            yield key if is_text else number(key), bias
-        return
-    for entry in as_list(value, _BIASES):
+def _keyed_pair(entry: tuple[Any, object]) -> tuple[str | float, object]:
+    key, bias = entry
+    is_text = isinstance(key, str) and not _DIGITS.fullmatch(key)
+    return key if is_text else number(key), bias
+
+
+def _listed_pairs(entries: list[Any]) -> Iterator[tuple[str | float, object]]:
+    for entry in entries:
         item = lower_keys(entry) if isinstance(entry, Mapping) else {}
         if isinstance(item.get("text"), str) and "value" in item:
             yield from ((target, item["value"]) for target in _sillytavern_targets(item["text"]))

@@ -96,8 +96,10 @@ def non_empty(value: object) -> bool | None:
 def as_list(value: object, kind: str) -> list[Any]:
     if is_false(value) or (isinstance(value, str) and not value.strip()):
         return []
-    if not isinstance(value, list | tuple) or len(value) > _MOST_ITEMS:
+    if not isinstance(value, list | tuple):
         raise Unreadable(kind)
+    if len(value) > _MOST_ITEMS:
+        raise Unreadable(f"a list of at most {_MOST_ITEMS} entries")
     return list(value)
 
 
