@@ -11,26 +11,12 @@ import numpy as np
 from samplers.arrays import Array, ops_for
 from samplers.batch import Batch
 from samplers.chain import Chain
-from samplers.errors import warn
-from samplers.observing import new_name
+from samplers.errors import warn as warn
+from samplers.observing import new_name as new_name
 from samplers.primitives import Ban, Call, Ceiling, Cut, Draw, HistoryEdit, Map, Primitive
 from samplers.token_index import index_of
-from samplers.token_store import as_tokens
+from samplers.token_store import as_tokens as as_tokens
 from samplers.vocabulary import Vocabulary, known_end_tokens
-
-__all__ = [
-    "EndTokens",
-    "Needs",
-    "as_tokens",
-    "beside",
-    "end_tokens_of",
-    "force",
-    "leave_only",
-    "needs_of",
-    "new_name",
-    "size_of",
-    "warn",
-]
 
 EndTokens = int | Iterable[int] | None
 
@@ -55,14 +41,14 @@ def needs_of(
     program = trial._request(0).row.program
     steps, has_mask, is_observed = program.steps, program.mask is not None, bool(program.taps)
     reads_tokens = has_mask or any(map(_reads_tokens, steps))
-    throws_dice = any(isinstance(step, Ceiling) for step in steps)
+    reads_position = any(isinstance(step, Ceiling | Call) for step in steps)
     return Needs(
         acts=has_mask or bool(steps),
         reshapes=any(isinstance(step, Cut | Map | Call) for step in steps),
         reads_tokens=reads_tokens,
         reads_prompt=any(map(_reads_prompt, steps)),
         is_observed=is_observed,
-        is_pure=not (reads_tokens or throws_dice or is_observed),
+        is_pure=not (reads_tokens or reads_position or is_observed),
     )
 
 

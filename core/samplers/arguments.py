@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from samplers.errors import quote, suggestion
+from samplers.errors import SamplerError, quote, suggestion
 
 REQUIRED = dataclasses.MISSING
 
@@ -30,6 +30,15 @@ class Argument(NamedTuple):
     default: Any
     allowed: str
     description: str
+
+
+def check_class(sampler: type) -> None:
+    # The standard library's decorator leaves an `__init__` that validates nothing.
+    holder = next((cls for cls in sampler.__mro__ if "__dataclass_fields__" in vars(cls)), sampler)
+    if "__pydantic_fields__" not in vars(holder):
+        raise SamplerError(
+            f"{holder.__name__} must be decorated with pydantic.dataclasses.dataclass(frozen=True)."
+        )
 
 
 def arguments_of(sampler: type) -> list[Argument]:

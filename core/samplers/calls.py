@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import traceback
 import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 
 from samplers import backends
 from samplers.arrays import Array, Ops, dtype_name
+from samplers.arrays.portable import Portable
 from samplers.backends.array.context import Context, Members
 from samplers.backends.array.values import admitted, narrowed, widened
 from samplers.backends.interface import Masks, Plan, Program, Row
@@ -130,25 +132,46 @@ class _Group:
     def run(self, logits: Array, history: History) -> Array:
         xp, rows = self._xp, self._members.rows
         x = admitted(xp, logits[rows])
+        return xp.put(logits, rows, self._tried(x, self._recent(history)))
+
+    def _tried(self, x: Array, recent: Recent) -> Array:
+        """If the rows fail together, each is tried alone, so that none depends on the others."""
         try:
-            is_live, has_live = x > -math.inf, xp.max(x) > -math.inf
-            result = self._call.function(xp, xp.where(has_live, x, 0.0), self._recent(history))
-            if type(result) is not type(x) or result.shape != x.shape:
-                raise SamplerError(f"it must return logits like those given; got {quote(result)}.")
-            result = admitted(xp, xp.where(is_live, xp.astype(result, dtype_name(x)), -math.inf))
+            return self._called(x, recent)
         except Exception as error:  # in a server, one that escaped would fail every request
-            if not self._has_failed:
-                warn(f"{quote(self._call.function)} failed, and is left out: {error!r:.300}")
-            self._has_failed = True
-            return logits
-        return xp.put(logits, rows, xp.where(xp.max(result) > -math.inf, result, x))
+            if len(x) == 1:
+                self._warn_once(error)
+                return x
+        for row in range(len(x)):
+            own = slice(row, row + 1)
+            alone = Recent(tokens=recent.tokens[own], position=recent.position[own])
+            x = self._xp.put(x, self._xp.arange(1) + row, self._tried(self._xp.copy(x[own]), alone))
+        return x
+
+    def _called(self, x: Array, recent: Recent) -> Array:
+        xp, dtype = self._xp, dtype_name(x)
+        given = xp.where(xp.max(x) > -math.inf, x, 0.0)
+        result = self._call.function(Portable(xp, dtype), given, recent)
+        if type(result) is not type(x) or result.shape != x.shape or dtype_name(result) == "bool":
+            raise SamplerError(f"it must return logits like those given; got {quote(result)}.")
+        result = admitted(xp, xp.where(x > -math.inf, xp.astype(result, dtype), -math.inf))
+        return xp.where(xp.max(result) > -math.inf, result, x)
+
+    def _warn_once(self, error: Exception) -> None:
+        if not self._has_failed:
+            stack = traceback.extract_tb(error.__traceback__)
+            frames = [frame for frame in stack if frame.filename != __file__]
+            place = f" at {frames[0].filename}:{frames[0].lineno}" if frames else ""
+            warn(f"{quote(self._call.function)} failed{place}, and is left out: {error!r:.300}")
+        self._has_failed = True
 
     def _recent(self, history: History) -> Recent:
         xp, window = self._xp, self._call.window
         names = ("tokens", "drafts", *PER_ROW) if window else PER_ROW
         history = dataclasses.replace(history, **{n: xp.upload(getattr(history, n)) for n in names})
         context = Context(xp, history, self._members)
-        if not window:
-            return Recent(xp.zeros((len(self._members.numbers), 0), "int64"), context.position)
-        tokens, known = context.recent(xp.zeros(1, "int64") + window, window)
-        return Recent(xp.where(known, tokens, -1), context.position)
+        tokens = xp.zeros((len(self._members.numbers), 0), "int64")
+        if window:
+            tokens, known = context.recent(xp.zeros(1, "int64") + window, window)
+            tokens = xp.where(known, tokens, -1)
+        return Recent(tokens=tokens, position=context.position)

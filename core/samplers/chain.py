@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import ConfigDict, ValidationError
 
 from samplers import limits
-from samplers.arguments import REQUIRED, arguments_of, explain_refusal
+from samplers.arguments import REQUIRED, arguments_of, check_class, explain_refusal
 from samplers.errors import SamplerError, quote
 from samplers.lowering import count_stages, lower
 from samplers.primitives import Draw, Mask, Primitive
 from samplers.text import write_call
 from samplers.vocabulary import StandInVocabulary, Vocabulary
+
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class _RefusesClearly(abc.ABCMeta):
@@ -25,6 +27,7 @@ class _RefusesClearly(abc.ABCMeta):
     if not TYPE_CHECKING:  # or checkers would lose each sampler's own signature
 
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            check_class(cls)
             if "__dataclass_self__" in kwargs:  # pydantic's name for `self`
                 raise SamplerError(f"{cls.text_name}: unknown argument '__dataclass_self__'.")
             if any(isinstance(value, set | frozenset) for value in (*args, *kwargs.values())):
@@ -39,7 +42,8 @@ class Sampler(metaclass=_RefusesClearly):
     """The base of every sampling rule.
 
     A subclass is a frozen pydantic dataclass whose fields are the rule's arguments. Its name in
-    chain text is the class name in snake case, and the first line of its docstring is its summary.
+    chain text, `text_name`, is by default the class name in snake case. The first line of its
+    docstring is its summary.
     """
 
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid", defer_build=True)
@@ -48,7 +52,7 @@ class Sampler(metaclass=_RefusesClearly):
 
     def __init_subclass__(cls) -> None:
         if "text_name" not in vars(cls):
-            cls.text_name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+            cls.text_name = _WORD_START.sub("_", cls.__name__).lower()
 
     @abc.abstractmethod
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:

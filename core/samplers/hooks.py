@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from samplers.arguments import check_class
 from samplers.errors import SamplerError
 
 if TYPE_CHECKING:
     from samplers.backends.interface import Backend
     from samplers.chain import Sampler
-    from samplers.settings import Dialect
+    from samplers.settings.dialects import Dialect
 
 hookimpl = pluggy.HookimplMarker("samplers")
 _hookspec = pluggy.HookspecMarker("samplers")
@@ -38,7 +39,7 @@ class _Hooks:
 
     @_hookspec
     def register_dialects(self, register: Callable[..., None]) -> None:
-        """Call `register(dialect)` for each `samplers.settings.Dialect`: one tool's settings."""
+        """Call `register(dialect)` for each `Dialect`: how one tool's settings are read."""
 
     @_hookspec
     def register_engines(self, register: Callable[..., None]) -> None:
@@ -59,7 +60,11 @@ class _Hooks:
 
 @functools.cache
 def samplers() -> dict[str, type[Sampler]]:
-    return _collect("register_samplers", lambda sampler: (sampler.text_name, sampler))
+    def entry(sampler: type[Sampler]) -> tuple[str, type[Sampler]]:
+        check_class(sampler)
+        return sampler.text_name, sampler
+
+    return _collect("register_samplers", entry)
 
 
 @functools.cache
@@ -95,10 +100,7 @@ def _manager() -> pluggy.PluginManager:
 
     manager = pluggy.PluginManager("samplers")
     manager.add_hookspecs(_Hooks)
-    # Ours load first, and so keep their names when a plugin registers the same one.
-    points = sorted(
-        entry_points(group="samplers"), key=lambda p: not p.value.startswith("samplers.")
-    )
+    points = sorted(entry_points(group="samplers"), key=_turn)
     if not points:
         raise SamplerError("samplers finds its parts by entry points: install it with pip.")
     for point in points:
@@ -107,6 +109,11 @@ def _manager() -> pluggy.PluginManager:
         except Exception as error:
             _warn(point.value, f"failed to load: {error!r}")
     return manager
+
+
+def _turn(point: Any) -> tuple[bool, bool]:
+    """Ours load first, led by the core, and so keep their names if a plugin registers the same."""
+    return point.dist.name != "samplers", not point.value.startswith("samplers.")
 
 
 def _collect(hook: str, entry: Callable[..., Any] = lambda name, value: (name, value)) -> Any:

@@ -12,7 +12,7 @@ import abc
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -305,7 +305,8 @@ class Mask(Primitive):
     end_token: int
 
 
-class Recent(NamedTuple):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recent:
     """What a `Call` knows of its rows' history, as int64 arrays beside the logits."""
 
     tokens: Any
@@ -320,14 +321,15 @@ class Call(Primitive):
 
     `logits` is `[rows, vocab]` in at least float32, without NaN or `+inf`, and `history` is a
     `Recent` of at most 4,096 tokens. The arrays are NumPy's, torch's or MLX's. All have arithmetic,
-    comparisons and slices, and `xp` has the rest:
+    comparisons and forward slices, and `xp` has the rest:
 
         exp  log  where  minimum  maximum  clip  arange(size)  astype(x, "float32")
         max  argmax  sum  cumsum  largest(x, count)  take(x, indices)
 
-    Those of the second line work along the last axis, and keep it. The function must treat each row
-    by itself, and read no value on the host. A dropped token stays dropped, and a row that it would
-    empty stays as it was. If it raises, it is left out of that step, with a warning.
+    Those of the first line also take numbers. Those of the second work along the last axis, and
+    keep it. A negative index counts from the end. The function must treat each row by itself, and
+    read no value on the host. A dropped token stays dropped, NaN drops a token, and a row that it
+    would empty stays as it was. It is left out, with a warning, for a row on which it raises.
     """
 
     function: Callable[[Any, Any, Recent], Any]

@@ -9,7 +9,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from samplers import limits
@@ -69,6 +69,11 @@ def write_literal(value: Any) -> str:
     if isinstance(value, Mapping):
         pairs = (f"{write_literal(key)}: {write_literal(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
+    if not isinstance(value, Iterable):
+        raise SamplerError(
+            f"Chain text cannot spell the argument {quote(value)}. Use numbers, strings, None, "
+            "and lists and mappings of them; for a choice, use a Literal."
+        )
     return f"[{', '.join(map(write_literal, value))}]"
 
 

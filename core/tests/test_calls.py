@@ -135,14 +135,56 @@ def test_the_common_rules_hold_whatever_it_returns(runner, function, row, expect
 
 
 @pytest.mark.parametrize(
-    "function", [lambda xp, x, _: 1 / 0, lambda xp, x, _: None, lambda xp, x, _: x[:, 1:]]
+    "function",
+    [lambda xp, x, _: 1 / 0, lambda *_: None, lambda xp, x, _: x[:, 1:], lambda xp, x, _: x > 3],
 )
 def test_one_that_fails_is_left_out_with_one_warning(runner, function):
     batch = runner.batch(Calling(function) | HALF, HALF)
-    with pytest.warns(RuntimeWarning, match="failed, and is left out") as warnings:
+    with pytest.warns(RuntimeWarning, match="failed.*, and is left out") as warnings:
         results = [read(batch.process(runner.logits([[2, 4]] * 2))).tolist() for _ in range(2)]
     assert results == [[[1, 2]] * 2] * 2
     assert sum("left out" in str(warning.message) for warning in warnings) == 1
+
+
+def test_a_failure_names_its_line_and_spares_the_rows_that_did_not_cause_it(runner):
+    def halves_unless_negative(xp, x, _):
+        assert min(x[:, 0].tolist()) >= 0
+        return x / 2
+
+    line = halves_unless_negative.__code__.co_firstlineno + 1
+    with pytest.warns(RuntimeWarning, match=f"failed at .*test_calls.py:{line}"):
+        result = runner.apply([[2, 4], [-2, 4], [6, 4]], Calling(halves_unless_negative))
+    assert result.tolist() == [[1, 2], [-2, 4], [3, 2]]
+
+
+# On the rows [1, 3, 2] and [4, 0, 0], whose histories are [2] and [0, 1].
+OPERATIONS = [
+    ("xp.minimum(x, 2.0)", [[1, 2, 2], [2, 0, 0]]),
+    ("xp.maximum(2, x)", [[2, 3, 2], [4, 2, 2]]),
+    ("xp.clip(x, 0.5, xp.max(x) - 1)", [[1, 2, 2], [3, 0.5, 0.5]]),
+    ("xp.clip(x, None, 1)", [[1, 1, 1], [1, 0, 0]]),
+    ("xp.log(1) + xp.exp(0.0) + x", [[2, 4, 3], [5, 1, 1]]),
+    ("xp.exp(0 * h.position)", [[1], [1]]),
+    ("xp.where(x, 0.5, 7)", [[0.5] * 3, [0.5, 7, 7]]),
+    ("xp.where(xp.max(x > 3), x, 0)", [[0, 0, 0], [4, 0, 0]]),
+    ("xp.where(xp.where(x > 1, True, x < 1), 1, 0)", [[0, 1, 1], [1, 1, 1]]),
+    ("xp.astype(xp.astype(x, 'bool'), 'float32')", [[1, 1, 1], [1, 0, 0]]),
+    ("xp.argmax(x > 1)", [[1], [0]]),
+    ("xp.sum(x > 1)", [[2], [1]]),
+    ("xp.cumsum(x > 1)", [[0, 1, 2], [1, 1, 1]]),
+    ("xp.largest(x, 5)", [[3, 2, 1], [4, 0, 0]]),
+    ("xp.take(x, h.tokens)", [[2, 2, 2], [0, 4, 0]]),
+    ("xp.take(x, xp.arange(1))", [[1], [4]]),
+    ("xp.take(x, xp.arange(3)[None] * 9 - 9)", [[1, 1, 2], [4, 4, 0]]),
+    ("xp.take(xp.arange(3) * 2, h.tokens)", [[4, 4, 4], [2, 0, 4]]),
+]
+
+
+@pytest.mark.parametrize(("expression", "expected"), OPERATIONS, ids=dict(OPERATIONS))
+def test_an_operation_means_the_same_in_every_library(runner, expression, expected):
+    function = eval(f"lambda xp, x, h: 0 * x + ({expression})")
+    result = runner.apply([[1, 3, 2], [4, 0, 0]], Calling(function, 3), prompts=[[2], [0, 1]])
+    assert result.tolist() == np.broadcast_to(expected, (2, 3)).tolist()
 
 
 def test_a_step_on_a_device_does_not_wait():
@@ -159,5 +201,5 @@ def test_its_limits():
         Chain(*[SAME] * 9)
     assert len(Chain(Calling(print, 4096))) == 1
     for window in -1, 4097:
-        with pytest.raises(SamplerError, match="lower must return"):
+        with pytest.raises(SamplerError, match="window must be an integer from 0 to 4096"):
             Chain(Calling(print, window))

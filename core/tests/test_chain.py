@@ -2,12 +2,15 @@
 
 import copy
 import dataclasses
+import enum
 import pickle
 
 import numpy as np
+import pydantic
 import pytest
 
 import random_inputs
+import samplers
 from random_inputs import Dice
 from samplers import (
     AdaptiveP,
@@ -143,3 +146,34 @@ def test_has_memory(text, has_memory):
 def test_python_is_held_to_the_same_limits_as_text(build, message):
     with pytest.raises(SamplerError, match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("XTCPlus", "xtc_plus"), ("TopKL", "top_kl"), ("TopNSigma", "top_n_sigma"), ("V2P", "v2_p")],
+)
+def test_a_text_name_keeps_an_acronym_whole(name, text):
+    assert type(name, (samplers.Sampler,), {}).text_name == text
+
+
+def test_a_sampler_without_pydantics_decorator_is_told_of_it():
+    @dataclasses.dataclass(frozen=True)
+    class Plain(samplers.MinP):
+        other: int = 0
+
+    with pytest.raises(SamplerError, match="Plain must be decorated with pydantic"):
+        Plain(0.1)
+
+
+def test_an_argument_that_text_cannot_spell_is_refused():
+    side = enum.Enum("Side", "LEFT")
+
+    @pydantic.dataclasses.dataclass(frozen=True)
+    class Sided(samplers.Sampler):
+        which: side
+
+        def lower(self, vocabulary):
+            return []
+
+    with pytest.raises(SamplerError, match="cannot spell the argument"):
+        samplers.Chain(Sided(side.LEFT))

@@ -117,6 +117,19 @@ def test_a_mask_that_leaves_nothing_leaves_the_end_token(typed_runner):
     assert live(result) == [[END], [], [1, 2, 3]]
 
 
+@pytest.mark.parametrize("start", [lambda: None, lambda: Climber.__new__(Climber)])
+def test_a_follower_that_would_fail_a_step_is_refused_by_add(start):
+    @dataclass(frozen=True)
+    class Mistaken(Sampler):
+        def lower(self, vocabulary):
+            return [Mask(start, END)]
+
+    batch = Batch()
+    with pytest.raises(SamplerError, match="must return a Follower whose `words`"):
+        batch.add(0, Mistaken())
+    assert len(batch) == 0
+
+
 def test_a_chain_has_one_grammar():
     assert Chain(Climb(6)).has_grammar
     assert not parse("min_p(0.1)").has_grammar

@@ -29,7 +29,7 @@ PLUGINS = {
 
         @hookimpl
         def register_dialects(register):
-            from samplers.settings import Dialect, Order
+            from samplers.settings.dialects import Dialect, Order
             register(Dialect("backwards", Order("min_p top_k")))
     """,
     "unimportable": "import a_package_that_is_absent",
@@ -41,13 +41,26 @@ PLUGINS = {
             raise RuntimeError("out of order")
     """,
     "usurping": """
+        from pydantic.dataclasses import dataclass
         from samplers import Sampler, hookimpl
 
-        class TopK(Sampler): ...
+        @dataclass(frozen=True)
+        class Choice(Sampler): ...
 
         @hookimpl
         def register_samplers(register):
-            register(TopK)
+            register(Choice)
+    """,
+    "undecorated": """
+        import dataclasses
+        from samplers import Sampler, hookimpl
+
+        @dataclasses.dataclass(frozen=True)
+        class Plain(Sampler): ...
+
+        @hookimpl
+        def register_samplers(register):
+            register(Plain)
     """,
 }
 
@@ -107,7 +120,8 @@ def test_an_installed_sampler_refuses_as_the_built_in_ones_do(seen):
     [
         ("unimportable", "a_package_that_is_absent"),
         ("raising", "out of order"),
-        ("usurping", "top_k"),
+        ("usurping", "choice"),
+        ("undecorated", "pydantic.dataclasses.dataclass"),
     ],
 )
 def test_a_broken_plugin_is_named_in_one_warning(seen, plugin, cause):

@@ -60,7 +60,6 @@ def test_floor_with_random_weights_after_a_cut_and_a_temperature(runner, size):
 @pytest.mark.parametrize(
     "step",
     [
-        "top_k",
         primitives.Ban([5, 6]),
         primitives.Ban([[]]),
         primitives.Ban([[-1]]),
@@ -73,6 +72,15 @@ def test_floor_with_random_weights_after_a_cut_and_a_temperature(runner, size):
         primitives.KeepBest(1.5),
         primitives.PenalizeRepeats([]),
         primitives.Scale(nan),
+        primitives.Scale(0),
+        primitives.KeepBest(0),
+        primitives.Bias([1, 1], [1.0, 2.0]),
+        primitives.PenalizeRepeats([0, 1], [([1], 3)]),
+        primitives.PenalizeRepeats([0, 1], [([1], "\n")]),
+        primitives.PenalizeSeen(once=1, output_only="yes"),
+        primitives.PenalizeSeen(divisor=0),
+        primitives.Floor(cap=nan),
+        "top_k",
     ],
     ids=repr,
 )
@@ -82,5 +90,6 @@ def test_a_plugins_mistake_is_refused_by_add(step):
         def lower(self, vocabulary):
             return [step]
 
-    with pytest.raises(SamplerError, match="mistaken: lower must return"):
+    cause = "lower" if isinstance(step, str) else rf"{type(step).__name__}\.\w+"
+    with pytest.raises(SamplerError, match=f"mistaken: {cause} must"):
         Batch().add(0, Mistaken())

@@ -10,7 +10,7 @@ import pytest
 from pydantic.dataclasses import dataclass
 
 from samplers import Sampler, SamplerError, apply, parse, serving
-from samplers.primitives import Follower, Mask
+from samplers.primitives import Ban, Follower, KeepBest, Mask
 from samplers.serving import NEUTRAL, Intake, is_setting
 
 PRESETS = {"wild": "min_p(0.1) | temperature(3)", "calm": {"dry_multiplier": 1, "temp": 0.5}}
@@ -226,3 +226,13 @@ def test_a_server_is_warned_of_each_request_that_a_grammar_ends():
         serving.warn_of_every_ending()
         apply(np.zeros((2, 4), np.float32), AllowsNothing(), outputs=[[1], [1]])
     assert sum("does not allow" in str(one.message) for one in caught) == 2
+
+
+def test_a_plugin_that_bans_and_cuts_keeps_its_ban_under_temperature_0():
+    @dataclass(frozen=True)
+    class Both(Sampler):
+        def lower(self, vocabulary):
+            return [Ban([[2]]), KeepBest(2)]
+
+    result = apply(np.float32([[1, 2, 3]]), serving.as_greedy(Both() | parse("xtc(1)")))
+    assert np.isfinite(result).tolist() == [[False, True, False]]

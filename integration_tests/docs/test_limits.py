@@ -145,10 +145,10 @@ CHAINS = {
         "must be", "top_k({})".format, "dry(1, window={})".format, "ban([[{}]])".format
     ),
     ("The `count` of a plugin's `KeepEntropy`", "128"): refusing(
-        "in range", lambda n: Chain(Plugin(primitives.KeepEntropy(0.5, count=n)))
+        "to 128", lambda n: Chain(Plugin(primitives.KeepEntropy(0.5, count=n)))
     ),
     ("The `window` of a plugin's `Call`", "4,096"): refusing(
-        "in range", lambda n: Chain(Plugin(primitives.Call(print, window=n)))
+        "to 4096", lambda n: Chain(Plugin(primitives.Call(print, window=n)))
     ),
 }
 
@@ -207,7 +207,7 @@ SETTINGS = {
     ),
     ("Keys", "1,024"): parsing("at most 1024 keys", lambda n: {f"max_{i}": 1 for i in range(n)}),
     ("Entries in a list of biases or bans", "65,536"): parsing(
-        "Setting '.*' must be",
+        "at most 65536 entries",
         lambda n: {"logit_bias": [[1, 1]] * n},
         lambda n: {"bad_words": ["a"] * n},
     ),
@@ -448,7 +448,7 @@ ELSEWHERE = {
         "plugins/grammars/tests/test_following.py",
         "test_an_ambiguous_grammar_is_ended_before_it_grows_slow",
     ),
-    ("Compiled grammars that are cached", "64"): (
+    ("Compiled grammars that are cached for a tokenizer", "64"): (
         "plugins/grammars/tests/test_following.py",
         "test_compiled_grammars_are_shared_and_bounded",
     ),

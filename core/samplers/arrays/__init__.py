@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from samplers.arrays.numpy_ops import Array, Ops
+from samplers.arrays.numpy_ops import Array as Array
+from samplers.arrays.numpy_ops import Ops as Ops
 from samplers.errors import SamplerError, quote
-
-__all__ = ["Array", "Ops", "dtype_name", "ops_for"]
 
 _DTYPES = ("float32", "float16", "bfloat16", "float64")
 _NUMPY = Ops()

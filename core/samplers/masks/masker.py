@@ -5,13 +5,14 @@ from __future__ import annotations
 import array
 import collections
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from samplers.arrays import Ops
 from samplers.backends.interface import Masks
-from samplers.errors import SamplerError, warn
+from samplers.errors import SamplerError, quote, warn
 from samplers.history import PER_ROW, History
 from samplers.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
 from samplers.masks.table import MaskTable
@@ -54,6 +55,13 @@ class Constraint:
 
     def __init__(self, mask: Mask) -> None:
         self._mask, self._tracks = mask, [Track(mask)]
+        follower = self._tracks[0].follower
+        words = getattr(follower, "words", None)
+        if not (isinstance(follower, Follower) and isinstance(words, Integral) and int(words) > 0):
+            raise SamplerError(
+                "Mask.start must return a Follower whose `words` is a positive integer; "
+                f"got {quote(follower)}."
+            )
 
     def track(self, number: int) -> Track:
         while len(self._tracks) <= number:

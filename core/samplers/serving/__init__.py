@@ -1,19 +1,12 @@
 """What the adapters of all servers share."""
 
-from samplers.serving.intake import NEUTRAL, Intake, is_setting
-from samplers.serving.start_up import warm_up_chains, warn_of_every_ending
-from samplers.serving.trial import Trial, check_memory, check_sole_constraint
-from samplers.serving.variants import as_greedy, starting_after
-
-__all__ = [
-    "NEUTRAL",
-    "Intake",
-    "Trial",
-    "as_greedy",
-    "check_memory",
-    "check_sole_constraint",
-    "is_setting",
-    "starting_after",
-    "warm_up_chains",
-    "warn_of_every_ending",
-]
+from samplers.serving.intake import NEUTRAL as NEUTRAL
+from samplers.serving.intake import Intake as Intake
+from samplers.serving.intake import is_setting as is_setting
+from samplers.serving.start_up import warm_up_chains as warm_up_chains
+from samplers.serving.start_up import warn_of_every_ending as warn_of_every_ending
+from samplers.serving.trial import Trial as Trial
+from samplers.serving.trial import check_memory as check_memory
+from samplers.serving.trial import check_sole_constraint as check_sole_constraint
+from samplers.serving.variants import as_greedy as as_greedy
+from samplers.serving.variants import starting_after as starting_after

@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from samplers.chain import Chain
-from samplers.primitives import Cut, Draw, Map
+from samplers.primitives import Cut, Draw, Map, Primitive
 from samplers.rules.reshaping import Temperature
 from samplers.vocabulary import StandInVocabulary
 
@@ -15,12 +15,14 @@ from samplers.vocabulary import StandInVocabulary
 def as_greedy(chain: Chain) -> Chain:
     """The chain under a request's `temperature=0`: its edits and grammar, then the best token."""
     vocabulary = StandInVocabulary()
-    edits = (
-        sampler
-        for sampler in chain
-        if not any(isinstance(step, Cut | Map | Draw) for step in sampler.lower(vocabulary))
-    )
+    edits = (sampler for sampler in chain if not _only_reshapes(sampler.lower(vocabulary)))
     return Chain(*edits, Temperature(0))
+
+
+def _only_reshapes(steps: list[Primitive]) -> bool:
+    """A plugin's sampler may both ban and cut. One that draws could not stand before the best."""
+    cuts = [isinstance(step, Cut | Map) for step in steps]
+    return (any(cuts) and all(cuts)) or any(isinstance(step, Draw) for step in steps)
 
 
 @functools.lru_cache(16)

@@ -3,7 +3,3 @@
 `table` says which keys give which sampler, `other_keys` what becomes of the rest, and a `Dialect`
 what differs between tools. `reader` follows all three.
 """
-
-from samplers.settings.dialects import Dialect, Order, Sign, Window
-
-__all__ = ["Dialect", "Order", "Sign", "Window"]

@@ -1,6 +1,6 @@
-"""How each tool reads flat settings. `samplers.settings.Dialect` explains the fields."""
+"""How each tool reads flat settings. `Dialect` explains the fields."""
 
-from samplers.settings import Dialect, Order, Sign, Window
+from samplers.settings.dialects import Dialect, Order, Sign, Window
 
 _PENALTIES = "repetition_penalty frequency_penalty presence_penalty"
 _EITHER_TEMPERATURE = "temperature dynamic_temperature"

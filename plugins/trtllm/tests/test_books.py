@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 import torch
+from pydantic.dataclasses import dataclass
 
 import samplers
 import toy_tokenizer
@@ -67,6 +68,19 @@ def test_chance_follows_the_position_though_the_chain_reads_no_token(chain, draw
         kept = batch.draw(expected) if draw else expected[0].isfinite().nonzero()[:, 0]
         assert logits.flatten().isfinite().nonzero()[:, 0].tolist() == kept.tolist()
         batch.extend(0, [1])
+
+
+def test_an_array_function_is_told_the_position_though_it_reads_no_token():
+    @dataclass(frozen=True)
+    class AddsPosition(samplers.Sampler):
+        def lower(self, vocabulary):
+            return [samplers.primitives.Call(lambda xp, x, history: x + history.position)]
+
+    callback = logits_post_processor_map({"a": AddsPosition()}, None, draw=False)["a"]
+    for position in range(3):
+        logits = torch.zeros(1, 1, VOCAB)
+        callback(2, logits, [[1] * (1 + position)], None)
+        assert logits.flatten().tolist() == [position] * VOCAB
 
 
 def test_memory_is_flat_over_100_000_requests():
