@@ -1,14 +1,15 @@
 """A step under a JSON Schema, and applying its masks."""
 
-import dataclasses
 import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import llguidance.hf
 import llguidance.numpy
 import numpy as np
 import torch
 from llguidance import LLExecutor, LLMatcher
+from pydantic.dataclasses import dataclass
 
 import samplers
 from benchmarks import report, workloads
@@ -133,9 +134,9 @@ class _Ready(Follower):
         return {}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class _Masked(samplers.Sampler):
-    mask: np.ndarray
+    mask: Any
 
     def lower(self, vocabulary: samplers.Vocabulary) -> list:
         return [Mask(lambda: _Ready(self.mask), end_token=0)]
