@@ -24,7 +24,6 @@ NEWEST = {
 # What the container of TensorRT-LLM 1.2 holds beside the engine.
 TRTLLM_OLDEST = {"torch": "2.9.1", "transformers": "4.57.3", "llguidance": "0.7.29"}
 TORCH = "2.13.0"
-TRITONS = "3.5.1", "3.6.0", "3.9.0"
 
 
 @dataclass(frozen=True)
@@ -77,6 +76,10 @@ def _vllm(folder: str, release: str) -> Environment:
 
 def _pytest(environment: Environment, arguments: str, **variables: str) -> list[Run]:
     return [Run(environment, f"pytest {arguments}", variables)]
+
+
+def _compile(*tritons: str) -> list[Run]:
+    return [Run(MAIN, "pytest core/tests/test_triton_compiles.py -n 2", triton=t) for t in tritons]
 
 
 _FLOORS = "numba==0.65.0", "numpy==1.26.*"
@@ -166,11 +169,7 @@ USUAL = [
         [Run(MAIN, f"pytest {_TRITON} -n 2", {"TRITON_INTERPRET": "1"}, triton="3.6.0")],
         platform="Linux",
     ),
-    Part(
-        "compile",
-        [Run(MAIN, "pytest core/tests/test_triton_compiles.py -n 2", triton=t) for t in TRITONS],
-        platform="Linux",
-    ),
+    Part("compile", _compile("3.9.0"), platform="Linux"),
     Part("vllm", _pytest(VLLM, "integration_tests/vllm -m 'not slow'"), "vllm"),
     Part("sglang", _pytest(SGLANG, "integration_tests/sglang -m 'not slow'"), "sglang"),
     Part("trtllm", _pytest(MAIN, _TRTLLM), "torch transformers"),
@@ -179,6 +178,7 @@ SLOW = [
     Part("core-oldest", _pytest(PY310, "core/tests -n 2"), "numba"),
     Part("core-avx2", _pytest(MAIN, "core/tests -n 2", **_AVX2), "numba", platform="Linux x86_64"),
     Part("core-bounds", _pytest(MAIN, "core/tests -n 2", NUMBA_BOUNDSCHECK="1"), "numba"),
+    Part("compile-older", _compile("3.5.1", "3.6.0"), platform="Linux"),
     Part("grammars-oldest", _pytest(PY310, "plugins/grammars/tests"), "llguidance"),
     Part(
         "transformers-oldest",

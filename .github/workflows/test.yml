@@ -27,6 +27,7 @@ jobs:
           - core-oldest
           - core-avx2
           - core-bounds
+          - compile-older
           - grammars-oldest
           - transformers-oldest
           - transformers-py312
