@@ -24,6 +24,7 @@ NEWEST = {
 # What the container of TensorRT-LLM 1.2 holds beside the engine.
 TRTLLM_OLDEST = {"torch": "2.9.1", "transformers": "4.57.3", "llguidance": "0.7.29"}
 TORCH = "2.13.0"
+TRITONS = "3.5.1", "3.6.0", "3.9.0"
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,9 @@ def _pytest(environment: Environment, arguments: str, **variables: str) -> list[
     return [Run(environment, f"pytest {arguments}", variables)]
 
 
-def _compile(*tritons: str) -> list[Run]:
-    return [Run(MAIN, "pytest core/tests/test_triton_compiles.py -n 2", triton=t) for t in tritons]
+def _interpret(*arguments: str) -> list[Run]:
+    command = f"pytest {' '.join(arguments)} -n 2"
+    return [Run(MAIN, command, {"TRITON_INTERPRET": "1"}, triton="3.6.0")]
 
 
 _FLOORS = "numba==0.65.0", "numpy==1.26.*"
@@ -143,6 +145,10 @@ _MLX_BESIDE_TORCH = "integration_tests/mlx/test_against_transformers.py"
 _MLX_ALONE = f"integration_tests/mlx --ignore {_MLX_BESIDE_TORCH}"
 _TRTLLM = "plugins/trtllm/tests integration_tests/trtllm"
 _TRITON = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
+# Over half of the interpreter's time.
+_TRITON_SLOW = [
+    f"core/tests/test_{name}.py" for name in ("random_chains", "common_rules", "memory", "draws")
+]
 _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
 
 USUAL = [
@@ -166,10 +172,9 @@ USUAL = [
     Part("install", _pytest(MAIN, "integration_tests/install -m 'not slow'")),
     Part(
         "triton",
-        [Run(MAIN, f"pytest {_TRITON} -n 2", {"TRITON_INTERPRET": "1"}, triton="3.6.0")],
+        _interpret(_TRITON, *(f"--ignore {path}" for path in _TRITON_SLOW)),
         platform="Linux",
     ),
-    Part("compile", _compile("3.9.0"), platform="Linux"),
     Part("vllm", _pytest(VLLM, "integration_tests/vllm -m 'not slow'"), "vllm"),
     Part("sglang", _pytest(SGLANG, "integration_tests/sglang -m 'not slow'"), "sglang"),
     Part("trtllm", _pytest(MAIN, _TRTLLM), "torch transformers"),
@@ -178,7 +183,12 @@ SLOW = [
     Part("core-oldest", _pytest(PY310, "core/tests -n 2"), "numba"),
     Part("core-avx2", _pytest(MAIN, "core/tests -n 2", **_AVX2), "numba", platform="Linux x86_64"),
     Part("core-bounds", _pytest(MAIN, "core/tests -n 2", NUMBA_BOUNDSCHECK="1"), "numba"),
-    Part("compile-older", _compile("3.5.1", "3.6.0"), platform="Linux"),
+    Part("triton-slow", _interpret(*_TRITON_SLOW), platform="Linux"),
+    Part(
+        "compile",
+        [Run(MAIN, "pytest core/tests/test_triton_compiles.py -n 2", triton=t) for t in TRITONS],
+        platform="Linux",
+    ),
     Part("grammars-oldest", _pytest(PY310, "plugins/grammars/tests"), "llguidance"),
     Part(
         "transformers-oldest",

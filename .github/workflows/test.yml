@@ -27,7 +27,8 @@ jobs:
           - core-oldest
           - core-avx2
           - core-bounds
-          - compile-older
+          - triton-slow
+          - compile
           - grammars-oldest
           - transformers-oldest
           - transformers-py312
