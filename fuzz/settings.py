@@ -13,9 +13,9 @@ import yaml
 from fuzz import values
 from fuzz.promises import chain_or_refusal
 from samplers import load, parse
-from samplers.serving import NEUTRAL, Intake
 from samplers.settings.dialects import all_dialects
 from samplers.settings.table import NAMES
+from samplers.toolkit.serving import NEUTRAL, Intake
 
 _DIALECTS = [None, *all_dialects()]
 _ORDERS = [dialect.order for dialect in all_dialects().values()]

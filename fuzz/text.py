@@ -6,8 +6,8 @@ import itertools
 from fuzz import values
 from fuzz.promises import chain_or_refusal
 from samplers import SamplerError, hooks, parse
-from samplers.arguments import REQUIRED, arguments_of
-from samplers.text import read_calls, write_call
+from samplers.chain.arguments import REQUIRED, arguments_of
+from samplers.chain.syntax import read_calls, write_call
 
 _ARGUMENTS = {name: arguments_of(kind) for name, kind in hooks.samplers().items()}
 _SCHEMA = {

@@ -6,8 +6,7 @@ from samplers.chain import Chain, Sampler
 from samplers.errors import NoLiveTokenError, SamplerError
 from samplers.history import History
 from samplers.hooks import hookimpl
-from samplers.loading import load
-from samplers.parsing import ChainLike, parse
+from samplers.reading import ChainLike, load, parse
 from samplers.rules.feedback import AdaptiveP, Mirostat
 from samplers.rules.floors import Epsilon, Eta, MinP, PLess, TopA, TopNSigma
 from samplers.rules.listed import Ban, LogitBias, MinLength

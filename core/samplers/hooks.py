@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from samplers.arguments import check_class
 from samplers.errors import SamplerError
 
 if TYPE_CHECKING:
@@ -60,6 +59,8 @@ class _Hooks:
 
 @functools.cache
 def samplers() -> dict[str, type[Sampler]]:
+    from samplers.chain.arguments import check_class
+
     def entry(sampler: type[Sampler]) -> tuple[str, type[Sampler]]:
         check_class(sampler)
         return sampler.text_name, sampler

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from samplers.observing import View
+    from samplers.batch.observers import View
 
 __all__ = [
     "Ban",

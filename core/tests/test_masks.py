@@ -14,7 +14,7 @@ import runners
 from device_watch import NoHiddenWaits, Watch
 from samplers import Batch, Chain, History, Mirostat, Sampler, SamplerError, Temperature, parse
 from samplers.arrays import ops_for
-from samplers.masks import table
+from samplers.batch.masks import table
 from samplers.primitives import Follower, Mask
 
 END, POISON = 0, 11

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from pydantic.dataclasses import dataclass
 
-from samplers import Sampler, SamplerError, apply, parse, serving
+from samplers import Sampler, SamplerError, apply, parse
 from samplers.primitives import Ban, Follower, KeepBest, Mask
-from samplers.serving import NEUTRAL, Intake, is_setting
+from samplers.toolkit import serving
+from samplers.toolkit.serving import NEUTRAL, Intake, is_setting
 
 PRESETS = {"wild": "min_p(0.1) | temperature(3)", "calm": {"dry_multiplier": 1, "temp": 0.5}}
 FIELDS = {"temperature": 0.7, "top_k": 40, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.1}

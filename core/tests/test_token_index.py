@@ -2,8 +2,8 @@
 
 import itertools
 
-from samplers.token_index import TokenTexts
 from samplers.vocabulary import Vocabulary
+from samplers.vocabulary.token_index import TokenTexts
 
 
 def words(letters, longest):

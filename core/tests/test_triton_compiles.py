@@ -25,10 +25,10 @@ triton = pytest.importorskip("triton", reason="Triton is not installed")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from samplers.backends.triton import plan, self_check  # noqa: E402
+from samplers.backends.triton import runner, self_check  # noqa: E402
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
-KERNELS = {value for value in vars(plan).values() if isinstance(value, triton.JITFunction)}
+KERNELS = {value for value in vars(runner).values() if isinstance(value, triton.JITFunction)}
 EVERY_KERNEL = Climb(40) | parse("repetition_penalty(1.1) | top_p(0.9)")
 VOCAB = 151_936
 SHARED_MEMORY = 48 * 1024  # what every GPU gives a program
@@ -50,14 +50,14 @@ class Gpu:
         return GPUTarget("cuda", self.arch, 32)
 
     def compile(self, kernel, grid, args):
-        return kernel.run(*args, grid=grid, warmup=True, **plan.OPTIONS)
+        return kernel.run(*args, grid=grid, warmup=True, **runner.OPTIONS)
 
     def take_keys(self):
         """What Triton would look up in its cache, for the launches since the last call."""
         keys = set()
         for kernel, _, args in self.launches:
             *_, bind = kernel.device_caches[self.get_current_device()]
-            _, specialisation, _ = bind(*args, **plan.OPTIONS)
+            _, specialisation, _ = bind(*args, **runner.OPTIONS)
             keys.add((kernel.__name__, *zip(kernel.arg_names, specialisation, strict=True)))
         self.launches.clear()
         return keys
@@ -68,7 +68,9 @@ def gpu(monkeypatch):
     """CPU tensors stand in for a device's, since their addresses are aligned as those would be."""
     gpu = Gpu()
     monkeypatch.setattr(triton.runtime.driver, "_active", gpu)
-    monkeypatch.setattr(plan, "launch", lambda k, grid, *args: gpu.launches.append((k, grid, args)))
+    monkeypatch.setattr(
+        runner, "launch", lambda k, grid, *args: gpu.launches.append((k, grid, args))
+    )
     monkeypatch.setattr(backends, "choose", lambda *_: hooks.backends()["triton"])
     monkeypatch.setattr(ops_for(torch.zeros(1)), "on_host", False)
     return gpu
@@ -132,7 +134,7 @@ def test_a_vocabulary_of_one_compiles(gpu, tmp_path):
 
 def test_the_check_catches_a_spill(gpu, tmp_path, monkeypatch):
     batch_of(["top_p(0.9)"]).process(torch.empty(1, VOCAB))
-    monkeypatch.setitem(plan.OPTIONS, "maxnreg", 24)
+    monkeypatch.setitem(runner.OPTIONS, "maxnreg", 24)
     assert usage_of(gpu.compile(*gpu.launches[0]), tmp_path).stack > 0
 
 

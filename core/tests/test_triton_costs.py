@@ -22,7 +22,7 @@ import random_inputs
 from device_watch import NoHiddenWaits, Watch, meta
 from random_inputs import MAKERS, Dice
 from samplers import Batch, Chain, History, apply, backends, hooks
-from samplers.lowering import count_stages, lower
+from samplers.chain.lowering import count_stages, lower
 from samplers.primitives import Edit
 from samplers.vocabulary import Vocabulary
 from test_masks import Climb
@@ -35,7 +35,7 @@ triton = pytest.importorskip("triton", reason="Triton is not installed")
 import triton.language as tl  # noqa: E402
 from triton.runtime.interpreter import interpreter_builder  # noqa: E402
 
-from samplers.backends.triton import layout, plan, scratch  # noqa: E402
+from samplers.backends.triton import layout, runner, scratch  # noqa: E402
 
 CHAIN_A = "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)"
 SOURCES = ["own", "drafts", "host history", "device history"]
@@ -80,7 +80,7 @@ def costs_of(monkeypatch):
         costs = Costs()
         with monkeypatch.context() as patch, NoHiddenWaits(), costs:
             patch.setattr(backends, "choose", lambda *_: hooks.backends()["triton"])
-            patch.setattr(plan, "launch", lambda k, *_: costs.launches.append(k.fn.__name__))
+            patch.setattr(runner, "launch", lambda k, *_: costs.launches.append(k.fn.__name__))
             call(*args, **kwargs)
         return costs
 
@@ -210,7 +210,7 @@ class Recorder:
 
     def __init__(self, monkeypatch):
         self.events, self._buffers, self._taken = [], [], {}
-        launch, take = plan.launch, scratch.Scratch.take
+        launch, take = runner.launch, scratch.Scratch.take
 
         def recorded_take(held, name, size, *dtype):
             buffer = take(held, name, size, *dtype)
@@ -218,7 +218,7 @@ class Recorder:
             return buffer
 
         def recorded_launch(kernel, grid, *args):
-            images = [one.words for copies in plan._loaded.values() for one in copies.values()]
+            images = [one.words for copies in runner._loaded.values() for one in copies.values()]
             named = zip(inspect.signature(kernel.fn).parameters, args, strict=True)
             arrays = [*(("image", words) for words in images), *named]
             found = [self._describe(*pair) for pair in arrays if torch.is_tensor(pair[1])]
@@ -228,7 +228,7 @@ class Recorder:
 
         monkeypatch.setattr(scratch._held, "by_stream", {})
         monkeypatch.setattr(scratch.Scratch, "take", recorded_take)
-        monkeypatch.setattr(plan, "launch", recorded_launch)
+        monkeypatch.setattr(runner, "launch", recorded_launch)
         for method, hook in {
             "set_grid_idx": lambda *_: self.events.append(Event("program")),
             "create_barrier": lambda *_: self.events.append(Event("barrier", _site())),
@@ -389,7 +389,7 @@ def _racy(x, blank, how: tl.constexpr):
 )
 def test_the_detector_catches(monkeypatch, how):
     recorder, x = Recorder(monkeypatch), torch.zeros(1024, dtype=torch.int32)
-    plan.launch(_racy, (2,), x, scratch.scratch_on(x.device).take("blank", 512), how)
+    runner.launch(_racy, (2,), x, scratch.scratch_on(x.device).take("blank", 512), how)
     faults = list(faults_in(recorder.events))
     assert bool(faults) == bool(how)
     assert all(how in fault for fault in faults)
@@ -471,7 +471,7 @@ def test_nothing_races_or_reads_scratch_before_it_is_written(steps, name):
 def test_the_cases_reach_every_access_and_barrier(steps):
     written = {
         (path.name, node.lineno)
-        for path in Path(plan.__file__).parent.glob("*.py")
+        for path in Path(runner.__file__).parent.glob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call)
         and ast.unparse(node.func).startswith(("tl.load", "tl.store", "tl.atomic", "tl.debug"))

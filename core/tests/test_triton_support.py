@@ -97,7 +97,7 @@ def test_sound_kernels_are_the_default_and_are_checked_once(monkeypatch):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The triton backend")
         assert choose() == "triton"
-        monkeypatch.setattr("samplers.backends.triton.plan.launch", None)
+        monkeypatch.setattr("samplers.backends.triton.runner.launch", None)
         assert choose() == choose("triton") == "triton"
 
 
@@ -107,15 +107,15 @@ def test_sound_kernels_are_the_default_and_are_checked_once(monkeypatch):
     [("edit", "gives wrong logits"), ("write", "gives wrong logits"), ("pick", "wrong tokens")],
 )
 def test_a_wrong_kernel_falls_back(monkeypatch, broken, reason):
-    from samplers.backends.triton import plan
+    from samplers.backends.triton import runner
 
-    def launch(kernel, grid, *args, launch=plan.launch):
-        if kernel is not getattr(plan, broken):
+    def launch(kernel, grid, *args, launch=runner.launch):
+        if kernel is not getattr(runner, broken):
             launch(kernel, grid, *args)
         elif broken == "pick":
             args[-1].zero_()
 
-    monkeypatch.setattr(plan, "launch", launch)
+    monkeypatch.setattr(runner, "launch", launch)
     assert_falls_back(reason)
 
 
@@ -125,22 +125,22 @@ def test_a_compile_error_falls_back(monkeypatch):
         cause = RuntimeError("A long listing\nptxas fatal: unknown architecture\n")
         raise ValueError("at 3:4: def cut(\n    ^") from cause
 
-    monkeypatch.setattr("samplers.backends.triton.plan.launch", launch)
+    monkeypatch.setattr("samplers.backends.triton.runner.launch", launch)
     assert_falls_back("RuntimeError: ptxas fatal: unknown architecture")
 
 
 @interpreted
 def test_an_interrupted_step_does_not_spoil_the_next(monkeypatch):
-    from samplers.backends.triton import plan
+    from samplers.backends.triton import runner
 
-    def launch(kernel, grid, *args, launch=plan.launch):
-        if kernel is plan.write:
+    def launch(kernel, grid, *args, launch=runner.launch):
+        if kernel is runner.write:
             raise KeyboardInterrupt
         launch(kernel, grid, *args)
 
     logits = torch.tensor([[1.0, 2.0, 3.0]])
     with monkeypatch.context() as patch:
-        patch.setattr(plan, "launch", launch)
+        patch.setattr(runner, "launch", launch)
         with pytest.raises(KeyboardInterrupt):
             samplers.apply(logits, "xtc(1, 0.01, protect=[2])", backend="triton")
     result = samplers.apply(logits, "frequency_penalty(1)", outputs=[[2]], backend="triton")

@@ -21,9 +21,9 @@ from benchmarks.schemas import byte_tokenizer
 from integration_tests.docs.pages import ROOT
 from samplers import Batch, Chain, Dry, Sampler, SamplerError, apply, cli, parse, primitives
 from samplers.arrays import ops_for
+from samplers.batch.masks.table import MaskTable
 from samplers.commands import chain_options, generate
-from samplers.masks.table import MaskTable
-from samplers.serving import Intake
+from samplers.toolkit.serving import Intake
 from samplers_grammars import Choice, Grammar, JsonSchema, Regex, checks, engines
 from samplers_trace import Trace
 from samplers_trtllm import BatchedPostProcessor

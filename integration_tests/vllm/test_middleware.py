@@ -11,7 +11,7 @@ from vllm.config import ModelConfig
 
 from integration_tests.docs.pages import ROOT, blocks
 from samplers import parse
-from samplers.serving import NEUTRAL
+from samplers.toolkit.serving import NEUTRAL
 from samplers_vllm import Middleware
 from samplers_vllm.thinking import SWITCHES
 

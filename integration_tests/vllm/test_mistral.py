@@ -8,7 +8,7 @@ import pytest
 from transformers import MistralCommonBackend
 
 import samplers
-from samplers.serving import warm_up_chains
+from samplers.toolkit.serving import warm_up_chains
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
 from samplers import MinP, SamplerError, parse
-from samplers.serving import NEUTRAL
+from samplers.toolkit.serving import NEUTRAL
 from samplers_vllm import Processor, sampling_params
 from samplers_vllm.params import chain_to_run
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from samplers import hooks
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.backends import triton_support
+from samplers.backends.draw_state import Memory, remembering
 from samplers.backends.interface import Backend, Plan, Row
 from samplers.errors import SamplerError, quote, suggestion
-from samplers.memory import Memory, remembering
 
 
 @hooks.hookimpl
@@ -42,13 +42,13 @@ def _array_plan(xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) -> 
 
 
 def _cpu_plan(xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) -> Plan:
-    from samplers.backends.cpu.plan import CpuPlan
+    from samplers.backends.cpu.runner import CpuPlan
 
     return remembering(CpuPlan(xp, rows, logits), xp, rows, memory)
 
 
 def _triton_plan(xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) -> Plan:
-    from samplers.backends.triton.plan import TritonPlan
+    from samplers.backends.triton.runner import TritonPlan
 
     return TritonPlan(xp, rows, logits, memory)
 

@@ -13,7 +13,7 @@ from samplers.history import History
 from samplers.primitives import Ban, Call, Draw, HistoryEdit, Mask, Observe, Observer, Primitive
 
 if TYPE_CHECKING:
-    from samplers.memory import Memory
+    from samplers.backends.draw_state import Memory
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

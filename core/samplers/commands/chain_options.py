@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from samplers import hooks
 from samplers.chain import Chain, Sampler
+from samplers.chain.parser import parse_text
 from samplers.errors import SamplerError, quote
-from samplers.parsing import parse_text, settings_in_text
+from samplers.reading import settings_in_text
 
 if TYPE_CHECKING:
     from samplers.settings.reader import Reading

@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Callable
 
 from samplers import hooks
-from samplers.arguments import REQUIRED, Argument, arguments_of
 from samplers.chain import Sampler
-from samplers.text import write_literal
+from samplers.chain.arguments import REQUIRED, Argument, arguments_of
+from samplers.chain.syntax import write_literal
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:

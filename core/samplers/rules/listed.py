@@ -8,12 +8,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from samplers import limits, primitives
-from samplers.arguments import Allowed
 from samplers.chain import Sampler
+from samplers.chain.arguments import Allowed
+from samplers.chain.syntax import write_call
 from samplers.errors import SamplerError, quote
 from samplers.primitives import Bias, Primitive
 from samplers.rules.fields import Integer, Number, ShortIds, Text, TokenId
-from samplers.text import write_call
 from samplers.vocabulary import Vocabulary
 
 _Pairs = tuple[tuple[Any, float], ...]

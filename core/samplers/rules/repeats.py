@@ -9,8 +9,8 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from samplers import limits
-from samplers.arguments import Allowed
 from samplers.chain import Sampler
+from samplers.chain.arguments import Allowed
 from samplers.primitives import BanRepeats, Breaker, PenalizeRepeats, Primitive, TokenIds
 from samplers.rules.fields import Integer, Number, Scope, ShortIds, ShortText, Window
 from samplers.vocabulary import Vocabulary

@@ -8,8 +8,8 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from samplers import limits
-from samplers.arguments import Allowed
 from samplers.chain import Sampler
+from samplers.chain.arguments import Allowed
 from samplers.primitives import (
     Ceiling,
     KeepBest,

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from samplers import hooks
-from samplers.arguments import arguments_of
 from samplers.chain import Sampler
+from samplers.chain.arguments import arguments_of
 from samplers.errors import SamplerError, quote
 from samplers.settings.dialects import Dialect
 from samplers.settings.lookup import Settings

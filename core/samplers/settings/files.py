@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Mapping
 
+from samplers.chain.parser import parse_text
 from samplers.errors import SamplerError, quote
-from samplers.parsing import parse_text
 from samplers.settings.dialects import Dialect
 from samplers.settings.json_text import read_json
 from samplers.settings.reader import Reading, read_settings

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from samplers.chain import Chain, Sampler
+from samplers.chain.parser import parse_text
 from samplers.errors import quote
-from samplers.parsing import parse_text
 from samplers.rules.reshaping import Temperature
 from samplers.settings.building import samplers_on
 from samplers.settings.detection import DIALECT, detect, is_sillytavern, through_sillytavern

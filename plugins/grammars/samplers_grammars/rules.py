@@ -9,10 +9,10 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from samplers import Sampler, SamplerError, Vocabulary
-from samplers.arguments import Allowed
+from samplers.chain.arguments import Allowed
+from samplers.chain.syntax import write_literal
 from samplers.primitives import Follower, Mask, Primitive
 from samplers.rules.fields import ShortText, Text
-from samplers.text import write_literal
 from samplers_grammars import engines
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_text import as_text

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from samplers import extras
 from samplers.errors import quote, suggestion
+from samplers.toolkit import extras
 from samplers_grammars.schema_walk import Keys, refusal
 
 CONSTRAINTS = frozenset(

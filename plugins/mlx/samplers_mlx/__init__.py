@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from samplers import extras
+from samplers.toolkit import extras
 from samplers_mlx.extra import load
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 import mlx.core as mx
 
 from samplers import Batch, Chain, ChainLike, History, SamplerError, parse
-from samplers.adapting import EndTokens, as_tokens, end_tokens_of, new_name
+from samplers.toolkit.adapting import EndTokens, as_tokens, end_tokens_of, new_name
 
 _KEY = 0
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from samplers import ChainLike, SamplerError
-from samplers.adapting import EndTokens, needs_of
+from samplers.toolkit.adapting import EndTokens, needs_of
 from samplers_mlx.generation import Generation, refuse_drafts
 
 

@@ -9,7 +9,7 @@ import mlx.core as mx
 import numpy as np
 
 from samplers import Batch, ChainLike, History, SamplerError, parse
-from samplers.adapting import needs_of
+from samplers.toolkit.adapting import needs_of
 from samplers_mlx.generation import as_ids, seed_or_random
 
 _NO_TOKENS = np.zeros((1, 0), np.int32)

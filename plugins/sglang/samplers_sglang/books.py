@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from samplers import Batch, NoLiveTokenError, parse
-from samplers.adapting import beside, leave_only, new_name
-from samplers.serving import starting_after
+from samplers.toolkit.adapting import beside, leave_only, new_name
+from samplers.toolkit.serving import starting_after
 from samplers_sglang.marks import END_TOKENS, MARK
 
 _NO_CHAIN = None

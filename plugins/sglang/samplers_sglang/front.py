@@ -13,7 +13,7 @@ from sglang.srt.sampling.sampling_params import TOP_K_ALL
 from sglang.srt.sampling.watermarking.runtime import watermark_request_enabled
 
 from samplers import Chain, SamplerError
-from samplers.serving import NEUTRAL, Intake, Trial, check_memory, check_sole_constraint
+from samplers.toolkit.serving import NEUTRAL, Intake, Trial, check_memory, check_sole_constraint
 from samplers_sglang import other_routes
 from samplers_sglang.marks import END_TOKENS, MARK, settings_in
 

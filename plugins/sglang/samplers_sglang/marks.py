@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from samplers.serving import is_setting
+from samplers.toolkit.serving import is_setting
 
 MARK = "samplers"  # as a request's `custom_logit_processor`; also the key of its chain's text
 END_TOKENS = "samplers_end_tokens"

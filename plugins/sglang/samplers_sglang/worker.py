@@ -19,8 +19,9 @@ from sglang.srt.sampling.sampling_batch_info import ProcessorRows
 from sglang.srt.sampling.sampling_params import UNCOMMITTED_OUTPUT_IDS_KEY
 from sglang.srt.utils.device import async_h2d
 
-from samplers import Batch, SamplerError, ranks
-from samplers.serving import warm_up_chains, warn_of_every_ending
+from samplers import Batch, SamplerError
+from samplers.toolkit import ranks
+from samplers.toolkit.serving import warm_up_chains, warn_of_every_ending
 from samplers_sglang.books import Books, Entry
 from samplers_sglang.marks import MARK, settings_in
 

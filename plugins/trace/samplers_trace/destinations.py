@@ -8,8 +8,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from samplers import ranks
 from samplers.errors import warn
+from samplers.toolkit import ranks
 from samplers_trace import spelling
 from samplers_trace.files import Appender
 from samplers_trace.records import LogitsRecord, Record, SequenceRecord

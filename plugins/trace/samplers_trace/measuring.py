@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.arrays import Array, Ops
+from samplers.arrays.statistics import Statistics
 from samplers.backends.array.arguments import FLOAT32_MAX
-from samplers.backends.array.statistics import Statistics
-from samplers.observing import Logits, View, Watched
+from samplers.batch.observers import Logits, View, Watched
 from samplers.vocabulary import known_end_tokens
 from samplers_trace import spelling
 from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord

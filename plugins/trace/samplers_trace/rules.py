@@ -8,8 +8,8 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from samplers import Chain, Sampler, Vocabulary
+from samplers.batch.observers import View
 from samplers.limits import Budget
-from samplers.observing import View
 from samplers.primitives import Observe, Observer, Primitive
 from samplers.rules.fields import Integer
 from samplers_trace import destinations, measuring

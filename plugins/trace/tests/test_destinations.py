@@ -15,7 +15,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import samplers
 from integration_tests.conformance import tokens
-from samplers import SamplerError, ranks
+from samplers import SamplerError
+from samplers.toolkit import ranks
 from samplers_trace import Candidate, LogitsRecord, SequenceRecord, Trace, destinations, tracing
 
 CHAIN = "log_sequence() | log_logits(2) | top_k(1) | log_logits(2)"

@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from samplers import ChainLike, SamplerError, parse
-from samplers.adapting import needs_of
-from samplers.completing import encode_prompt, loading, warn_of_cut_off
+from samplers.toolkit.adapting import needs_of
+from samplers.toolkit.completing import encode_prompt, loading, warn_of_cut_off
 from samplers_transformers.jump_checks import CannotJumpError
 from samplers_transformers.jumping import jump_forward
 from samplers_transformers.kwargs import generate_kwargs

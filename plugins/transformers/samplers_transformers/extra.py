@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from samplers import extras
+from samplers.toolkit import extras
 
 
 def load(module: str) -> ModuleType:

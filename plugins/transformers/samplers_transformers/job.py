@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from samplers import Batch, Chain, ChainLike, SamplerError, parse
-from samplers.adapting import EndTokens
+from samplers.toolkit.adapting import EndTokens
 from samplers_transformers.memory import refuse_memory
 
 Chains = ChainLike | Sequence[ChainLike]

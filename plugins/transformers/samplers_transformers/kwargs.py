@@ -10,7 +10,7 @@ from typing import Any
 from transformers import GenerationConfig, LogitsProcessorList
 
 from samplers import SamplerError
-from samplers.adapting import EndTokens
+from samplers.toolkit.adapting import EndTokens
 from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.memory import refuse_memory
 from samplers_transformers.processor import Processor

@@ -8,7 +8,7 @@ import torch
 from transformers import LogitsProcessor
 
 from samplers import SamplerError
-from samplers.adapting import EndTokens, leave_only
+from samplers.toolkit.adapting import EndTokens, leave_only
 from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.memory import PlainDecodingCheck
 from samplers_transformers.prompts import Prompts

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from samplers import extras
+from samplers.toolkit import extras
 
 if TYPE_CHECKING:
     from samplers_trtllm.callbacks import BatchedPostProcessor, logits_post_processor_map

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samplers import Batch
-from samplers.adapting import new_name
+from samplers.toolkit.adapting import new_name
 from samplers_trtllm.job import Job
 
 MOST_REQUESTS, MOST_TOKENS = 4096, 2**23

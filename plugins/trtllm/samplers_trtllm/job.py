@@ -6,7 +6,7 @@ import operator
 from typing import Any, NamedTuple
 
 from samplers import Chain, ChainLike, SamplerError, parse
-from samplers.adapting import EndTokens, Needs, end_tokens_of, needs_of, size_of
+from samplers.toolkit.adapting import EndTokens, Needs, end_tokens_of, needs_of, size_of
 
 
 class Job(NamedTuple):

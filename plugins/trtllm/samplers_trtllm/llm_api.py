@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from samplers import Batch, ChainLike, SamplerError
-from samplers.adapting import EndTokens
-from samplers.serving import NEUTRAL, as_greedy
+from samplers.toolkit.adapting import EndTokens
+from samplers.toolkit.serving import NEUTRAL, as_greedy
 from samplers_trtllm.job import Job, unwrapped
 from samplers_trtllm.runner import Runner
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from samplers.adapting import beside, force, warn
+from samplers.toolkit.adapting import beside, force, warn
 from samplers_trtllm import streams
 from samplers_trtllm.books import Books, Key, Prompts
 from samplers_trtllm.job import Job

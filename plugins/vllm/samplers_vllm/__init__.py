@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from samplers import extras
+from samplers.toolkit import extras
 
 if TYPE_CHECKING:
     from samplers_vllm.middleware import Middleware

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from samplers import Chain, SamplerError
-from samplers.serving import NEUTRAL, Intake, Trial, check_sole_constraint, is_setting
+from samplers.toolkit.serving import NEUTRAL, Intake, Trial, check_sole_constraint, is_setting
 from samplers_vllm import engine, thinking
 from samplers_vllm.params import TRUNCATION
 

@@ -5,7 +5,8 @@ from typing import Any
 from vllm.distributed import get_tp_group
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from samplers import Chain, serving
+from samplers import Chain
+from samplers.toolkit import serving
 
 
 def tokenizer_of(vllm_config: Any) -> Any:

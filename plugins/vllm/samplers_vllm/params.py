@@ -7,7 +7,7 @@ from typing import Any
 from vllm import SamplingParams
 
 from samplers import Chain, ChainLike, SamplerError, parse
-from samplers.serving import NEUTRAL, Intake, as_greedy, check_sole_constraint, is_setting
+from samplers.toolkit.serving import NEUTRAL, Intake, as_greedy, check_sole_constraint, is_setting
 
 TRUNCATION = "min_p top_k top_p"
 

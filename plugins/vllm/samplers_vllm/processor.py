@@ -12,8 +12,9 @@ from vllm import SamplingParams
 from vllm.logger import init_logger
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from samplers import Batch, Chain, SamplerError, ranks
-from samplers.serving import starting_after, warn_of_every_ending
+from samplers import Batch, Chain, SamplerError
+from samplers.toolkit import ranks
+from samplers.toolkit.serving import starting_after, warn_of_every_ending
 from samplers_vllm import engine, params, thinking
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up

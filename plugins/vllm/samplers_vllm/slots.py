@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from samplers import Batch, ChainLike, History, SamplerError
-from samplers.adapting import beside, force
+from samplers.toolkit.adapting import beside, force
 
 _NO_CHAIN = _NO_TOKEN = -1
 

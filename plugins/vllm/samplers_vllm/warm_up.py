@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from samplers import Batch
-from samplers.serving import warm_up_chains
+from samplers.toolkit.serving import warm_up_chains
 from samplers_vllm.slots import Slots
 
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from samplers.arrays import Array, Ops
+from samplers.arrays.statistics import FLOAT32_MAX as FLOAT32_MAX
 
 T = TypeVar("T")
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 _UNBOUNDED = 2**31 - 1
 

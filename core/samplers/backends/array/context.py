@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.arrays import Array, Ops
+from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 from samplers.history import History
-from samplers.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 
 
 class Recent(NamedTuple):
@@ -116,7 +116,7 @@ class Context:
 
 
 def uniform(xp: Ops, counters: Array | int, a: Array, b: Array) -> Array:
-    """Numbers in (0, 1), as `samplers.randomness` defines them."""
+    """Numbers in (0, 1), as `samplers.backends.randomness` defines them."""
     # Capped as an integer, since MLX's compiler rounds a float constant to seven digits.
     halves = xp.clip(_shift(_mix(_mix(a + counters) + b), 1), None, int(BELOW_ONE * 2**31))
     return (xp.astype(halves, "float32") + 0.5) * 2.0**-31

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from samplers.arrays import Array, Ops
+from samplers.arrays.statistics import Statistics
 from samplers.backends.array import nucleus
 from samplers.backends.array.arguments import FLOAT32_TINY, Arguments
 from samplers.backends.array.context import Context, uniform
 from samplers.backends.array.lists import Listed, end_to_end
-from samplers.backends.array.statistics import Statistics
 from samplers.primitives import FLAT_CURVE
 
 

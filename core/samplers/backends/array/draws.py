@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from samplers.arrays import Array, Ops
+from samplers.arrays.statistics import Statistics
 from samplers.backends.array.arguments import FLOAT32_MAX, Arguments
 from samplers.backends.array.context import Context, uniform
-from samplers.backends.array.statistics import Statistics
 from samplers.primitives import NEAR_SHARPNESS, NEAR_WIDTH, Draw, DrawUnderSurprise
 
 _LN2 = math.log(2)

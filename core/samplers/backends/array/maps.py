@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from samplers.arrays import Array, Ops
+from samplers.arrays.statistics import Statistics
 from samplers.backends.array.arguments import FLOAT32_MAX, FLOAT32_TINY, Arguments
 from samplers.backends.array.context import Context
-from samplers.backends.array.statistics import Statistics
 from samplers.primitives import GREEDY_BELOW
 
 

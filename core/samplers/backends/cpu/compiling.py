@@ -41,7 +41,7 @@ def source_digest() -> str:
     return digest.hexdigest()
 
 
-_SHARED = ("primitives.py", "randomness.py")
+_SHARED = ("primitives.py", "backends/randomness.py")
 
 
 def compile_entry(function: Callable[..., None], signature: tuple[Any, ...]) -> Callable[..., None]:

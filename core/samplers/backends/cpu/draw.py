@@ -1,4 +1,4 @@
-"""Random numbers and the draw, as `samplers.randomness` defines them."""
+"""Random numbers and the draw, as `samplers.backends.randomness` defines them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from samplers.backends.cpu.vectors import (
     where,
 )
 from samplers.backends.cpu.weights import LN2
-from samplers.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
+from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 
 _MOST_LUCK = 33 * LN2  # no token's score exceeds its logit by more
 _LEAST_LUCK = -3.0  # nor falls further short of it

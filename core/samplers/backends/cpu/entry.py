@@ -13,7 +13,7 @@ from samplers.backends.cpu import draw, halves, interpreter
 from samplers.backends.cpu.compiling import compile_entry, kernel, source_digest
 from samplers.backends.cpu.floats import BLOCK, INF, Floats, Ints
 from samplers.backends.cpu.masks import apply_mask
-from samplers.backends.cpu.memory import array_at, take_ticket
+from samplers.backends.cpu.pointers import array_at, take_ticket
 from samplers.backends.cpu.row import read
 from samplers.backends.cpu.scratch import new_row, wide_values
 from samplers.backends.cpu.statistics import scan

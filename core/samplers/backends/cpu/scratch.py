@@ -4,7 +4,7 @@ import numpy as np
 
 from samplers.backends.cpu.compiling import kernel, view
 from samplers.backends.cpu.floats import BLOCK, PER_BLOCK, Floats
-from samplers.backends.cpu.memory import array_at
+from samplers.backends.cpu.pointers import array_at
 from samplers.backends.cpu.row import STAGE, Row
 from samplers.backends.cpu.selection import SAMPLE
 from samplers.backends.cpu.vectors import LANES

@@ -9,7 +9,7 @@ import numpy as np
 
 from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.floats import Ints
-from samplers.backends.cpu.memory import array_at
+from samplers.backends.cpu.pointers import array_at
 from samplers.errors import SamplerError
 from samplers.history import PER_ROW, History
 

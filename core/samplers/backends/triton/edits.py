@@ -18,7 +18,6 @@ from samplers.backends.triton.basics import (
     saturate,
     width_of,
 )
-from samplers.backends.triton.dice import position_of
 from samplers.backends.triton.layout import (
     CHUNK,
     EDITS,
@@ -42,6 +41,7 @@ from samplers.backends.triton.past import (
     token_at,
     tokens_after_breaker,
 )
+from samplers.backends.triton.rng import position_of
 from samplers.history import PER_ROW
 
 _PENALIZE_SEEN, _PENALIZE_REPEATS = kind(primitives.PenalizeSeen), kind(primitives.PenalizeRepeats)

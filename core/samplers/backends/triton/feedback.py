@@ -1,18 +1,19 @@
-"""Primitives that draw the token themselves, and their number in `samplers.memory`'s ring."""
+"""Primitives that draw the token themselves, and their number in the draw state's ring."""
 
 import math
 
 import triton
 import triton.language as tl
 
-from samplers import memory, primitives
+from samplers import primitives
+from samplers.backends import draw_state
 from samplers.backends.triton.basics import admit, fetch, load_float, saturate
-from samplers.backends.triton.dice import NO_TOKEN, race
 from samplers.backends.triton.layout import INF, MEMORY_SLOT, SEGMENT, TILE, field
+from samplers.backends.triton.rng import NO_TOKEN, race
 from samplers.backends.triton.sums import exponent_of
 
 LN2 = tl.constexpr(math.log(2))
-_DEPTH = tl.constexpr(memory.DEPTH)
+_DEPTH = tl.constexpr(draw_state.DEPTH)
 _SHARPNESS, _WIDTH = tl.constexpr(primitives.NEAR_SHARPNESS), tl.constexpr(primitives.NEAR_WIDTH)
 _START, _TARGET, _RATE = map(field, ("start", "target", "rate"))
 

@@ -7,7 +7,6 @@ from samplers import primitives
 from samplers.backends.triton import cuts, feedback
 from samplers.backends.triton.basics import find_stage, find_values, load_float, next_up, width_of
 from samplers.backends.triton.bracket import gathered, row_tallies
-from samplers.backends.triton.dice import dice_at, position_of, uniform
 from samplers.backends.triton.feedback import LN2
 from samplers.backends.triton.layout import (
     BRACKETS,
@@ -35,6 +34,7 @@ from samplers.backends.triton.layout import (
     field,
     kind,
 )
+from samplers.backends.triton.rng import dice_at, position_of, uniform
 from samplers.backends.triton.selection import centre_of, find_edge, pack, sift
 from samplers.backends.triton.sums import (
     chunk_sums,

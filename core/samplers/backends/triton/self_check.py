@@ -8,11 +8,11 @@ import torch
 from samplers import primitives as p
 from samplers.arrays import Array, Ops
 from samplers.backends.array.plan import ArrayPlan
+from samplers.backends.draw_state import Memory, remembering
 from samplers.backends.interface import Masks, Program, Row
-from samplers.backends.triton.plan import TritonPlan
+from samplers.backends.triton.runner import TritonPlan
 from samplers.backends.triton.scratch import scratch_on
 from samplers.history import Completer, History
-from samplers.memory import Memory, remembering
 
 # The programs are short, so that no step hides a fault in an earlier one.
 PROGRAMS: list[tuple[p.Primitive, ...]] = [

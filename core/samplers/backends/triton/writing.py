@@ -12,7 +12,6 @@ from samplers.backends.triton.basics import (
     widen,
     width_of,
 )
-from samplers.backends.triton.dice import NO_TOKEN, dice_at, position_of, race
 from samplers.backends.triton.feedback import find_ring, keep
 from samplers.backends.triton.interpreter import POSITIONS
 from samplers.backends.triton.layout import (
@@ -40,6 +39,7 @@ from samplers.backends.triton.layout import (
     WRITES,
     WRITES_WIDE,
 )
+from samplers.backends.triton.rng import NO_TOKEN, dice_at, position_of, race
 from samplers.backends.triton.sums import CHUNKS_AT_ONCE, chunk_sums, row_best
 
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samplers import SamplerError, extras
+from samplers import SamplerError
+from samplers.toolkit import extras
 
 if TYPE_CHECKING:
     from samplers_grammars.tokens import Tokens

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import ConfigDict, ValidationError
 
 from samplers import limits
-from samplers.arguments import REQUIRED, arguments_of, check_class, explain_refusal
+from samplers.chain.arguments import REQUIRED, arguments_of, check_class, explain_refusal
+from samplers.chain.lowering import count_stages, lower
+from samplers.chain.syntax import write_call
 from samplers.errors import SamplerError, quote
-from samplers.lowering import count_stages, lower
 from samplers.primitives import Draw, Mask, Primitive
-from samplers.text import write_call
 from samplers.vocabulary import StandInVocabulary, Vocabulary
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")

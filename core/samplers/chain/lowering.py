@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from samplers import soundness
+from samplers.chain import soundness
 from samplers.errors import SamplerError
 from samplers.primitives import (
     Bend,

@@ -10,21 +10,21 @@ import numpy as np
 
 from samplers import backends
 from samplers.arrays import Ops, ops_for
+from samplers.backends.draw_state import Memory
 from samplers.backends.interface import Masks, Plan, Program, Row
-from samplers.calls import plan_for
+from samplers.backends.randomness import key_of
+from samplers.batch.calls import plan_for
+from samplers.batch.masks.masker import Constraint, Masker
+from samplers.batch.masks.table import MaskTable
+from samplers.batch.observers import Watch, Watched, new_name
+from samplers.batch.token_store import Tape, TokenStore, as_tokens
 from samplers.chain import Chain
+from samplers.chain.lowering import lower
 from samplers.errors import NoLiveTokenError, SamplerError, quote
 from samplers.history import Completer, History
-from samplers.lowering import lower
-from samplers.masks.masker import Constraint, Masker
-from samplers.masks.table import MaskTable
-from samplers.memory import Memory
-from samplers.observing import Watch, Watched, new_name
-from samplers.parsing import ChainLike, parse
-from samplers.randomness import key_of
-from samplers.token_index import check_tokenizer
-from samplers.token_store import Tape, TokenStore, as_tokens
+from samplers.reading import ChainLike, parse
 from samplers.vocabulary import Vocabulary, known_end_tokens
+from samplers.vocabulary.token_index import check_tokenizer
 
 Tokens = Iterable[int]
 

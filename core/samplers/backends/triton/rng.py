@@ -1,9 +1,9 @@
-"""Random numbers and the race between tokens, as `samplers.randomness` defines them."""
+"""Random numbers and the race between tokens, as `samplers.backends.randomness` defines them."""
 
 import triton
 import triton.language as tl
 
-from samplers import randomness
+from samplers.backends import randomness
 from samplers.backends.triton.basics import log1p
 from samplers.backends.triton.layout import GREEDY, INF, KEY_HIGH, KEY_LOW
 

@@ -1,20 +1,19 @@
-"""`parse`: from any way of writing a chain to a `Chain`."""
+"""`parse` and `load`: from any way of writing a chain to a `Chain`."""
 
 from __future__ import annotations
 
 import inspect
+import os
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from samplers import hooks, limits
+from samplers import limits
 from samplers.chain import Chain, Sampler
-from samplers.errors import SamplerError, quote, suggestion
-from samplers.text import Call, read_calls
+from samplers.chain.parser import BYTE_ORDER_MARK, parse_text
+from samplers.errors import SamplerError, quote
 
 ChainLike = Chain | Sampler | str | Mapping[str, Any] | None
-
-_BYTE_ORDER_MARK = "\ufeff"  # left in a file that was read as plain UTF-8
 
 
 def parse(spec: ChainLike, dialect: str | None = None) -> Chain:
@@ -47,9 +46,24 @@ def parse(spec: ChainLike, dialect: str | None = None) -> Chain:
     )
 
 
+def load(path: str | os.PathLike[str], dialect: str | None = None) -> Chain:
+    """The chain that a preset file's own tool would run.
+
+    The file holds flat settings as JSON or YAML, or chain text. `dialect` names the tool; without
+    it, the keys and the file's name decide. Whatever is on but left out is named in a warning.
+    """
+    # Only those who read settings pay for these imports.
+    from samplers.settings.dialects import find_dialect
+    from samplers.settings.files import read_file
+
+    reading = read_file(path, None if dialect is None else find_dialect(dialect))
+    warn_caller(reading.warnings)
+    return reading.chain
+
+
 def settings_in_text(text: str) -> dict[str, Any] | None:
     """The flat settings that `text` holds as JSON, or None if it is chain text."""
-    text = text.removeprefix(_BYTE_ORDER_MARK)
+    text = text.removeprefix(BYTE_ORDER_MARK)
     if not text.lstrip().startswith("{"):
         return None
     if len(text[: limits.TEXT_BYTES + 1].encode(errors="replace")) > limits.TEXT_BYTES:
@@ -66,23 +80,3 @@ def warn_caller(messages: Iterable[str]) -> None:
         frame, level = frame.f_back, level + 1
     for message in messages:
         warnings.warn(message, stacklevel=level)
-
-
-def parse_text(text: str) -> Chain:
-    calls = read_calls(text.removeprefix(_BYTE_ORDER_MARK))
-    if len(calls) > limits.SAMPLERS:
-        raise SamplerError(f"A chain may have at most {limits.SAMPLERS} samplers.")
-    known = hooks.samplers()
-    if sum(known[call.name]._is_grammar for call in calls if call.name in known) > 1:
-        raise SamplerError("A chain may have only one grammar.")
-    return Chain(*map(_build, calls))
-
-
-def _build(call: Call) -> Sampler:
-    known = hooks.samplers()
-    if call.name not in known:
-        raise SamplerError(
-            f"Unknown sampler {quote(call.name)}.{suggestion(call.name, known)} "
-            "`samplers list` shows them all."
-        )
-    return known[call.name](*call.args, **call.kwargs)

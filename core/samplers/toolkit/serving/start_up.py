@@ -9,7 +9,7 @@ from typing import Any
 from samplers.batch import Batch
 from samplers.chain import Chain
 from samplers.errors import SamplerError
-from samplers.parsing import parse
+from samplers.reading import parse
 from samplers.rules.repeats import Dry
 from samplers.rules.truncation import TopP
 
@@ -30,4 +30,4 @@ def warm_up_chains(tokenizer: Any) -> list[Chain]:
 
 def warn_of_every_ending() -> None:
     """Python would show each reason only for the first request that a grammar ends for it."""
-    warnings.filterwarnings("always", category=RuntimeWarning, module=r"samplers\.masks\.")
+    warnings.filterwarnings("always", category=RuntimeWarning, module=r"samplers\.batch\.masks\.")

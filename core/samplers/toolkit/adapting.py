@@ -10,13 +10,13 @@ import numpy as np
 
 from samplers.arrays import Array, ops_for
 from samplers.batch import Batch
+from samplers.batch.observers import new_name as new_name
+from samplers.batch.token_store import as_tokens as as_tokens
 from samplers.chain import Chain
 from samplers.errors import warn as warn
-from samplers.observing import new_name as new_name
 from samplers.primitives import Ban, Call, Ceiling, Cut, Draw, HistoryEdit, Map, Primitive
-from samplers.token_index import index_of
-from samplers.token_store import as_tokens as as_tokens
 from samplers.vocabulary import Vocabulary, known_end_tokens
+from samplers.vocabulary.token_index import index_of
 
 EndTokens = int | Iterable[int] | None
 

@@ -9,7 +9,7 @@ from typing import Any
 from samplers.batch import Batch
 from samplers.chain import Chain
 from samplers.errors import SamplerError
-from samplers.serving.start_up import warm_up_chains
+from samplers.toolkit.serving.start_up import warm_up_chains
 
 
 class Trial:

@@ -13,8 +13,9 @@ import torch
 from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.cuts import keep_curvature
+from samplers.backends.draw_state import Memory
 from samplers.backends.interface import Masks, Program, Row, constrained
-from samplers.backends.triton import image, layout
+from samplers.backends.triton import bytecode, layout
 from samplers.backends.triton.bracket import gather, tally
 from samplers.backends.triton.edits import edit
 from samplers.backends.triton.interpreter import cut
@@ -23,7 +24,6 @@ from samplers.backends.triton.scratch import scratch_on
 from samplers.backends.triton.sums import scan
 from samplers.backends.triton.writing import pick, write
 from samplers.history import PER_ROW, History
-from samplers.memory import Memory
 
 # Left to itself, ptxas may spill registers in order to fit more programs at once.
 # With fused multiply-adds, threads that each compute one pivot or sum may round it differently.
@@ -33,7 +33,7 @@ _NO_STAGE = 2**20  # past every program's last
 
 class _Loaded(NamedTuple):
     words: torch.Tensor
-    stages: list[image.Stage]
+    stages: list[bytecode.Stage]
 
 
 class _Round(NamedTuple):
@@ -193,6 +193,6 @@ class TritonPlan:
 def _load(program: Program, xp: Ops, is_half: bool) -> _Loaded:
     copies = _loaded.setdefault(program, {})
     if (xp, is_half) not in copies:
-        words, stages = image.build(program.steps, is_half)
+        words, stages = bytecode.build(program.steps, is_half)
         copies.setdefault((xp, is_half), _Loaded(xp.upload(words), stages))
     return copies[xp, is_half]

@@ -16,12 +16,12 @@ import numpy as np
 
 from samplers.arrays import Array, Ops
 from samplers.backends.array.values import admitted, widened
+from samplers.backends.draw_state import Memory
 from samplers.backends.interface import Masks, Program, Row, Tap, constrained
-from samplers.calls import plan_for
+from samplers.batch.calls import plan_for
 from samplers.chain import Chain
 from samplers.errors import warn
 from samplers.history import PER_ROW, History
-from samplers.memory import Memory
 from samplers.primitives import Observer
 from samplers.vocabulary import Vocabulary
 

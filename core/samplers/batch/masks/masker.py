@@ -12,10 +12,10 @@ import numpy as np
 
 from samplers.arrays import Ops
 from samplers.backends.interface import Masks
+from samplers.batch.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
+from samplers.batch.masks.table import MaskTable
 from samplers.errors import SamplerError, quote, warn
 from samplers.history import PER_ROW, History
-from samplers.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
-from samplers.masks.table import MaskTable
 from samplers.primitives import Follower, Mask
 
 

@@ -15,10 +15,10 @@ from typing import Any
 
 from samplers import limits
 from samplers.chain import Chain
+from samplers.chain.parser import parse_text
 from samplers.errors import SamplerError, quote, suggestion
-from samplers.parsing import parse_text, settings_in_text
 from samplers.primitives import GREEDY_BELOW
-from samplers.serving.variants import as_greedy
+from samplers.reading import settings_in_text
 from samplers.settings.detection import detect
 from samplers.settings.dialects import NATIVE, Dialect, Order, all_dialects
 from samplers.settings.json_text import check_nesting
@@ -26,6 +26,7 @@ from samplers.settings.lookup import Settings
 from samplers.settings.order import run_order
 from samplers.settings.reader import read_settings
 from samplers.settings.table import NAMES, SYNONYMS, TEMPERATURE
+from samplers.toolkit.serving.variants import as_greedy
 
 NEUTRAL: Mapping[str, float] = {
     "temperature": 1.0,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers.errors import SamplerError, quote
-from samplers.token_index import TokenIndex, index_of
+from samplers.vocabulary.token_index import TokenIndex, index_of
 
 
 class Vocabulary:

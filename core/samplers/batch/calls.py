@@ -19,10 +19,10 @@ from samplers.arrays import Array, Ops, dtype_name
 from samplers.arrays.portable import Portable
 from samplers.backends.array.context import Context, Members
 from samplers.backends.array.values import admitted, narrowed, widened
+from samplers.backends.draw_state import Memory
 from samplers.backends.interface import Masks, Plan, Program, Row
 from samplers.errors import SamplerError, quote, warn
 from samplers.history import PER_ROW, History
-from samplers.memory import Memory
 from samplers.primitives import Call, Ceiling, Primitive, Recent
 
 _NOTHING = Program((), greedy=False)

@@ -6,7 +6,8 @@ import functools
 import math
 
 from samplers.arrays import Array, Ops, dtype_name
-from samplers.backends.array.arguments import FLOAT32_MAX
+
+FLOAT32_MAX = 3.4028234663852886e38
 
 
 class Statistics:

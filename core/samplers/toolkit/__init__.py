@@ -1,0 +1,1 @@
+"""What adapters and other plugins build on, beyond the names in `samplers`."""

@@ -1,0 +1,6 @@
+"""What a sampler may know about the tokens."""
+
+from samplers.vocabulary.vocabulary import StandInVocabulary as StandInVocabulary
+from samplers.vocabulary.vocabulary import Vocabulary as Vocabulary
+from samplers.vocabulary.vocabulary import known_end_tokens as known_end_tokens
+from samplers.vocabulary.vocabulary import known_index as known_index
