@@ -11,7 +11,9 @@ from benchmarks.cases import CASES, Options
 from benchmarks.parts import (
     add,
     chains,
+    churn,
     grammars,
+    host,
     memory,
     mixed,
     mlx,
@@ -31,7 +33,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, scale, startup, repeats, add),
-        *(vllm, grammars, trtllm, mlx),
+        *(churn, host, vllm, grammars, trtllm, mlx),
     )
 }
 

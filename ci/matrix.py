@@ -17,14 +17,14 @@ OLDEST = {
 NEWEST = {
     "transformers": "5.27.1",
     "mlx-lm": "0.32.2",
-    "vllm": "0.35.0",
+    "vllm": "0.36.0",
     "sglang": "1.0.1",
     "llguidance": "1.9.1",
 }
 # What the container of TensorRT-LLM 1.2 holds beside the engine.
 TRTLLM_OLDEST = {"torch": "2.9.1", "transformers": "4.57.3", "llguidance": "0.7.29"}
 TORCH = "2.13.0"
-TRITONS = "3.5.1", "3.6.0", "3.9.0"
+TRITONS = "3.5.1", "3.6.0", "3.8.0", "3.9.0"
 
 
 @dataclass(frozen=True)

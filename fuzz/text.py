@@ -5,11 +5,12 @@ import itertools
 
 from fuzz import values
 from fuzz.promises import chain_or_refusal
-from samplers import SamplerError, hooks, parse
+from samplers import SamplerError, parse
 from samplers.chain.arguments import REQUIRED, arguments_of
+from samplers.chain.registry import known_samplers
 from samplers.chain.syntax import read_calls, write_call
 
-_ARGUMENTS = {name: arguments_of(kind) for name, kind in hooks.samplers().items()}
+_ARGUMENTS = {name: arguments_of(kind) for name, kind in known_samplers().items()}
 _SCHEMA = {
     "type": "object",
     "properties": {

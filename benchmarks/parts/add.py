@@ -13,6 +13,9 @@ import samplers
 from benchmarks import report, workloads
 from benchmarks.cases import HISTORY, SINGLE, Options
 from samplers import limits
+from samplers.batch import compiling
+from samplers.chain import parser
+from samplers.chain.cache import BoundedCache
 
 
 def run(options: Options) -> Iterator[str]:
@@ -32,13 +35,15 @@ def run(options: Options) -> Iterator[str]:
         )
     yield report.table(
         "`add` at the limits",
-        "From text, with the SmolLM2 tokenizer already indexed.",
+        "From text that no cache holds, with the SmolLM2 tokenizer already indexed.",
         ["Chain", "Bytes", "`add`, in seconds", "The first `process`"],
         rows,
     )
 
 
 def _measure(text: str, logits: np.ndarray, backend: str) -> tuple[float, float]:
+    parser._parsed = BoundedCache(limits.CACHE_BYTES)  # a first sight of the chain is what counts
+    compiling._by_tokenizer.clear()
     batch = samplers.Batch(workloads.tokenizer(), backend)
     prompt, logits = workloads.history(HISTORY), logits.copy()
     start = time.perf_counter()

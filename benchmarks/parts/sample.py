@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from benchmarks import report
 from benchmarks.cases import LARGE, SINGLE, Case, Options, batch_of
 from benchmarks.timing import Arena, Contender
+
+_UNWRITTEN_FLOORS = {"A": 1.1, "B": 2.5, "F": 1.1}
 
 
 def run(options: Options) -> Iterator[str]:
@@ -13,7 +17,7 @@ def run(options: Options) -> Iterator[str]:
         yield report.table(
             f"`sample` at {shape}",
             "From logits to token ids, on one thread.",
-            ["", "`process`, then `draw`", "`sample`", "`sample` in floors"],
+            ["", "`process`, then `draw`", "`sample`", "In floors", "`write=False`", "In floors"],
             [_row(case, arena, options.backend) for case in options.cases],
         )
 
@@ -25,11 +29,19 @@ def _row(case: Case, arena: Arena, backend: str) -> list[str]:
         {
             "apart": Contender(lambda: batch.draw(batch.process(logits))),
             "fused": Contender(lambda: batch.sample(logits)),
+            "unwritten": Contender(lambda: batch.sample(logits, write=False)),
         }
     )
+    expected = batch.draw(batch.process(arena.source.copy()))
+    if not np.array_equal(batch.sample(arena.source.copy(), write=False), expected):
+        raise SystemExit(f"sample(write=False) draws other tokens under chain {case.name}.")
+    floors = seconds["unwritten"] / seconds["floor"]
+    target = _UNWRITTEN_FLOORS.get(case.name) if len(logits) == LARGE.rows else None
     return [
         case.name,
         report.duration(seconds["apart"]),
         report.duration(seconds["fused"]),
         report.number(seconds["fused"] / seconds["floor"]),
+        report.duration(seconds["unwritten"]),
+        report.at_most(floors, target) if target else report.number(floors),
     ]

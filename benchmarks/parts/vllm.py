@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-import samplers
 from benchmarks import report, workloads
 from benchmarks.cases import CASES, HISTORY, MEDIUM, Case, Options, batch_of
 from benchmarks.timing import Arena, Contender
@@ -24,7 +23,7 @@ def run(options: Options) -> Iterator[str]:
         f"The vLLM adapter at {MEDIUM}",
         "The adapter's step, on tensors laid out as vLLM's are, beside `Batch.process` on the same "
         "torch logits and the batch's own tokens. vLLM itself is not running. In the last column "
-        "the requests come in another order at every call, so neither side reuses its plan.",
+        "the requests come in another order at every call.",
         ["", "`Batch.process`", "Adapter", "Ratio", "Ratio, reordered"],
         [_beside_process(case, arena, options.backend) for case in options.cases],
     )
@@ -78,6 +77,8 @@ def _adapter(
             SimpleNamespace(
                 idx_mapping_np=np.array(order),
                 expanded_idx_mapping=torch.tensor(order),
+                expanded_local_pos=torch.zeros(rows, dtype=torch.int32),
+                input_ids=torch.zeros(rows, dtype=torch.int32),
                 pos=torch.full((rows,), length - 1),
                 seq_lens_upper_bound_np=np.full(rows, length, np.int32),
             )
@@ -85,7 +86,7 @@ def _adapter(
         ]
     )
     slots, logits = (
-        Slots(states, 1, samplers.Batch(backend=backend)),
+        Slots(states, 1, backend=backend),
         torch.from_numpy(arena.logits),
     )
     for slot in range(rows):

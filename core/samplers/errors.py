@@ -5,6 +5,7 @@ import difflib
 import reprlib
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 # A message quotes up to two pieces of input, and at most 200 characters in all.
 _QUOTE_LENGTH = 80
@@ -17,13 +18,23 @@ _brief.maxlevel = 3
 class SamplerError(ValueError):
     """A chain, an argument or a call was refused. The message names the cause and the fix."""
 
+    argument: str | None = None
+    """The name of the sampler's argument that is at fault, if one is."""
+
 
 class NoLiveTokenError(SamplerError):
     """A token was asked of a row whose logits are all `-inf` or NaN."""
 
+    tokens: Any = None
+    """What each row drew, with -1 for such a row."""
+
+
+class BackendWarning(RuntimeWarning):
+    """A backend cannot run where it should, so a slower one takes its place."""
+
 
 def warn(message: str) -> None:
-    """From within a step, which neither a filter nor a broken log behind `warnings` may fail."""
+    """Warn from within a step. It never raises, whatever the filters and the log may do."""
     with contextlib.suppress(Exception):
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 

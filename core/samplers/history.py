@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from samplers.errors import SamplerError, quote
 
 PER_ROW = ("slots", "starts", "prompt_ends", "ends", "draft_starts", "draft_ends")
+ARRAYS = ("tokens", "drafts", *PER_ROW)
 
 
 @dataclasses.dataclass(slots=True, kw_only=True, eq=False)
@@ -39,36 +42,87 @@ class History:
     draft_ends: Any = 0
     max_length: Any = None
     """A bound on a row's tokens, drafts included: one integer, or a list on the host with an entry
-    per row. A backend may read no more, and on a device it does that much work."""
+    per row. A backend may read no more, and `array` does that much work."""
 
 
-_arrays_of = operator.attrgetter("tokens", "drafts", *PER_ROW)
+@dataclasses.dataclass(slots=True, kw_only=True, eq=False)
+class FullHistory(History):
+    """A checked `History` that has drafts, if only empty ones, and an array for each per-row field.
+
+    Its `max_length` is an integer or a NumPy array.
+    """
+
+    constants: Mapping[str, int | None] = dataclasses.field(default_factory=dict)
+    """The fields that were given as one integer, which a kernel then need not read from memory.
+    None stands for the row's own number."""
+
+    def draft_counts(self) -> Any:
+        """Return how many drafts each row has. The fields must be arrays of one library."""
+        counts = self.draft_ends - self.draft_starts
+        return counts * (counts > 0)
+
+    def positions(self) -> Any:
+        """Return each output's length, drafts included. It is negative while a prompt is read."""
+        return self.ends - self.prompt_ends + self.draft_counts()
+
+    def length_bounds(self) -> NDArray[np.int64]:
+        """Return `max_length` with an entry for each row."""
+        return np.broadcast_to(self.max_length, len(self.ends))
+
+    def is_numpy(self, fields: tuple[str, ...] = PER_ROW) -> bool:
+        return all(isinstance(getattr(self, name), np.ndarray) for name in fields)
+
+    def select(self, rows: NDArray[np.int64], places: Any = None) -> FullHistory:
+        """Return the history of some rows. `places` is `rows` on the device, if needed."""
+        columns = {}
+        for name in PER_ROW:
+            column = getattr(self, name)
+            is_on_host = isinstance(column, np.ndarray) or getattr(column, "is_cpu", False)
+            columns[name] = np.asarray(column)[rows] if is_on_host else column[places]
+        return dataclasses.replace(
+            self,
+            max_length=self.length_bounds()[rows],
+            constants={name: one for name, one in self.constants.items() if one is not None},
+            **columns,
+        )
+
+    def on(self, xp: Any, fields: tuple[str, ...] = ARRAYS) -> FullHistory:
+        """Return the history with these fields on the device of `xp`, without waiting for it."""
+        return dataclasses.replace(self, **{n: xp.upload(getattr(self, n)) for n in fields})
+
+    def on_host(self) -> FullHistory:
+        """Return the history with its per-row fields in NumPy. This waits for a device."""
+        columns: Any = {name: np.array(getattr(self, name).tolist(), np.int64) for name in PER_ROW}
+        return dataclasses.replace(self, **columns)
 
 
-class Completer:
-    """Checks a `History` and fills in its defaults; only once, while it holds the same arrays."""
+_arrays_of = operator.attrgetter(*ARRAYS)
+
+
+class HistoryChecker:
+    """Turns a `History` into a `FullHistory`, and reuses that while the arrays stay the same."""
 
     def __init__(self) -> None:
-        self._given: tuple[Any, ...] = ()
-        self._completed: History | None = None
-        self._room = 0  # for a row's tokens; asking torch for shapes at each step is slow
+        # The arrays given, the number of rows, the most tokens that a row can have, and the result.
+        self._last: tuple[tuple[Any, ...], int, int, FullHistory] | None = None
 
-    def __call__(self, history: History, rows: int) -> History:
+    def __call__(self, history: History, rows: int) -> FullHistory:
         if not isinstance(history, History):
             raise SamplerError(f"history must be a samplers.History; got {quote(history)}.")
-        given, completed = _arrays_of(history), self._completed
-        is_same = all(map(operator.is_, given, self._given))
-        if completed is None or not is_same or len(completed.max_length) != rows:
-            completed = _complete(history, rows)
-            self._room = completed.tokens.shape[1] + completed.drafts.shape[0]
+        given, last = _arrays_of(history), self._last
+        if last and last[1] == rows and all(map(operator.is_, given, last[0])):
+            _, _, room, full = last
+        else:
+            full = _fill(history, rows)
+            room = full.tokens.shape[1] + full.drafts.shape[0]
             # Lists and other sequences were copied, so a change to one would go unseen.
             is_shared = all(f is None or isinstance(f, int) or hasattr(f, "dtype") for f in given)
-            self._given, self._completed = (given, completed) if is_shared else ((), None)
-        completed.max_length = _length_bounds(history.max_length, rows, self._room)
-        return completed
+            self._last = (given, rows, room, full) if is_shared else None
+        full.max_length = _length_bound(history.max_length, rows, room)
+        return full
 
 
-def _complete(history: History, rows: int) -> History:
+def _fill(history: History, rows: int) -> FullHistory:
     tokens = _integers("tokens", history.tokens, dimensions=2)
     drafts = np.zeros(0, np.int64) if history.drafts is None else history.drafts
     drafts = _integers("drafts", drafts, dimensions=1)
@@ -76,13 +130,15 @@ def _complete(history: History, rows: int) -> History:
         raise SamplerError(f"history.tokens has {len(tokens)} rows for {rows} rows of logits.")
     if len(drafts) and isinstance(history.draft_ends, int) and history.draft_ends == 0:
         raise SamplerError("history.drafts needs draft_ends, to say which drafts each row has.")
-    defaults = {"slots": np.arange(rows), "ends": tokens.shape[1]}
-    columns = {}
+    columns, constants = {}, dict[str, int | None]()
     for name in PER_ROW:
         column = getattr(history, name)
-        column = defaults.get(name) if column is None else column
+        if column is None and name == "slots":
+            column, constants[name] = np.arange(rows), None
+        elif column is None and name == "ends":
+            column = tokens.shape[1]
         if isinstance(column, int | np.integer):
-            column = np.full(rows, column)
+            column, constants[name] = np.full(rows, column), int(column)
         columns[name] = _integers(name, column, dimensions=1)
         if len(column) != rows:
             raise SamplerError(
@@ -91,31 +147,35 @@ def _complete(history: History, rows: int) -> History:
     _check_on_host("slots", columns["slots"], len(tokens) - 1)
     _check_on_host("ends", columns["ends"], tokens.shape[1])
     _check_on_host("draft_ends", columns["draft_ends"], len(drafts))
-    return History(tokens, drafts=drafts, max_length=[0] * rows, **columns)
+    return FullHistory(tokens, drafts=drafts, constants=constants, **columns)
 
 
 def _check_on_host(name: str, column: Any, most: int) -> None:
-    """Backends clamp what only a device can read."""
-    if isinstance(column, np.ndarray) and not all(0 <= value <= most for value in column.tolist()):
-        raise SamplerError(
-            f"history.{name} must be from 0 to {most}; got {quote(column.tolist())}."
-        )
+    """Refuse a value outside its array. Backends clamp the values that only a device can read."""
+    values = column.tolist() if isinstance(column, np.ndarray) else ()
+    if values and not 0 <= min(values) <= max(values) <= most:
+        raise SamplerError(f"history.{name} must be from 0 to {most}; got {quote(values)}.")
 
 
-def _length_bounds(given: Any, rows: int, room: int) -> list[int]:
-    given = given.tolist() if isinstance(given, np.ndarray | np.integer) else given
-    bounds = given if isinstance(given, list | tuple) else [room if given is None else given] * rows
-    if len(bounds) != rows or set(map(type, bounds)) != {int} or min(bounds) < 0:
+def _length_bound(given: Any, rows: int, room: int) -> Any:
+    if given is None:
+        return room
+    if type(given) is int and given >= 0:
+        return min(given, room)
+    is_flat = isinstance(given, list | tuple) and all(type(bound) is int for bound in given)
+    bounds = np.array([min(bound, room) for bound in given]) if is_flat else given
+    is_array = isinstance(bounds, np.ndarray | np.integer) and bounds.dtype.kind in "iu"
+    if not is_array or bounds.shape not in ((), (rows,)) or bounds.min() < 0:
         raise SamplerError(
             "history.max_length must be an integer of at least 0, a list of one for each row, or "
             f"None; got {quote(given)}."
         )
-    return list(bounds) if max(bounds) <= room else [min(bound, room) for bound in bounds]
+    return np.minimum(bounds.astype(np.int64), room)
 
 
 @functools.lru_cache(64, typed=True)
 def _name_of(dtype: Any) -> str:
-    """NumPy takes several microseconds to print one."""
+    """Return a dtype's name. NumPy takes several microseconds to print one."""
     return str(dtype).rpartition(".")[2]
 
 

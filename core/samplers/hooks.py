@@ -11,20 +11,22 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import pluggy
 
 from samplers.errors import SamplerError
 
-if TYPE_CHECKING:
-    from samplers.backends.interface import Backend
-    from samplers.chain import Sampler
-    from samplers.settings.dialects import Dialect
-
 hookimpl = pluggy.HookimplMarker("samplers")
 _hookspec = pluggy.HookspecMarker("samplers")
 _faults: list[str] = []
+
+
+class Engine(NamedTuple):
+    """An engine as `register_engines` describes it."""
+
+    generate: Callable[..., list[int]]
+    rank: Callable[[], int] = lambda: 0
 
 
 class _Hooks:
@@ -42,10 +44,11 @@ class _Hooks:
 
     @_hookspec
     def register_engines(self, register: Callable[..., None]) -> None:
-        """Call `register(name, generate)` for each engine that `samplers generate` can drive.
+        """Call `register(name, generate, rank)` for each engine that `samplers generate` can drive.
 
         `generate(prompt, *, model, chain, seed, max_tokens, write)` passes the completion to
-        `write`, piece by piece, and returns its token ids.
+        `write`, piece by piece, and returns its token ids. `rank()` says how well the engine suits
+        what is installed: the highest is the default. It may be left out, for a rank of 0.
         """
 
     @_hookspec
@@ -58,40 +61,27 @@ class _Hooks:
 
 
 @functools.cache
-def samplers() -> dict[str, type[Sampler]]:
-    from samplers.chain.arguments import check_class
-
-    def entry(sampler: type[Sampler]) -> tuple[str, type[Sampler]]:
-        check_class(sampler)
-        return sampler.text_name, sampler
-
-    return _collect("register_samplers", entry)
+def backends() -> dict[str, Any]:
+    return collect("register_backends")
 
 
 @functools.cache
-def backends() -> dict[str, Backend]:
-    return _collect("register_backends")
+def dialects() -> dict[str, Any]:
+    return collect("register_dialects", lambda dialect: (dialect.name, dialect))
 
 
 @functools.cache
-def dialects() -> dict[str, Dialect]:
-    return _collect("register_dialects", lambda dialect: (dialect.name, dialect))
-
-
-@functools.cache
-def engines() -> dict[str, Callable[..., list[int]]]:
-    return _collect("register_engines")
+def engines() -> dict[str, Engine]:
+    return collect("register_engines", lambda name, *parts: (name, Engine(*parts)))
 
 
 @functools.cache
 def commands() -> dict[str, Callable[..., Callable[..., None]]]:
-    return _collect("register_commands")
+    return collect("register_commands")
 
 
 def plugins() -> tuple[list[str], list[str]]:
-    """The plugins that loaded, and what went wrong with any, once every hook has been called."""
-    for collect in samplers, backends, dialects, engines, commands:
-        collect()
+    """Return the plugins that loaded, and what went wrong with any in the hooks called so far."""
     return [name for name, _ in _manager().list_name_plugin()], list(_faults)
 
 
@@ -117,13 +107,13 @@ def _turn(point: Any) -> tuple[bool, bool]:
     return point.dist.name != "samplers", not point.value.startswith("samplers.")
 
 
-def _collect(hook: str, entry: Callable[..., Any] = lambda name, value: (name, value)) -> Any:
-    """What the plugins register, by name. One plugin's fault does not stop the others."""
+def collect(hook: str, entry: Callable[..., Any] = lambda name, value: (name, value)) -> Any:
+    """Return what the plugins register, by name. A plugin's fault does not stop the others."""
     found: dict[str, Any] = {}
 
     def register(plugin: str, *args: Any) -> None:
         name, value = entry(*args)
-        if found.setdefault(name, value) is not value:
+        if found.setdefault(name, value) != value:
             _warn(plugin, f"registers {name!r}, which is taken; the first one is kept")
 
     for plugin in getattr(_manager().hook, hook).get_hookimpls():

@@ -1,4 +1,4 @@
-"""Bounds on a chain. Chains arrive in requests, so what they can cost must be bounded."""
+"""Bounds on chains and memory. Chains arrive in requests, so their cost must be bounded."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,9 @@ SEQUENCE = 64  # characters or tokens in a breaker, and tokens in a repeat
 RANKED = 128  # tokens among which `KeepEntropy` chooses
 CALL_WINDOW = 4096  # tokens that a `Call` is shown
 INTEGER = 2**31 - 1
+
+CACHE_BYTES = 32 * 2**20  # for each cache of chains: parsed, compiled, and read from requests
+SCRATCH_BYTES = 512 * 2**20  # of a batch's working memory on a device
 
 
 class Budget(NamedTuple):

@@ -9,16 +9,18 @@ are finite. Only the names in `__all__` are public.
 from __future__ import annotations
 
 import abc
+import enum
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from samplers.batch.observers import View
+from samplers import limits
 
 __all__ = [
     "Ban",
@@ -45,9 +47,40 @@ __all__ = [
     "ScaleByEntropy",
 ]
 
-TokenIds = Sequence[int] | NDArray[np.int64]
-
 GREEDY_BELOW = 1e-5  # a lower temperature keeps the best token and divides nothing
+
+
+class Range(NamedTuple):
+    """The values that a number may have, or the lengths that a list may have."""
+
+    least: float = -math.inf
+    most: float = math.inf
+
+
+class Holds(enum.Enum):
+    """What a field may hold. Backends trust it, so it is checked when a sampler lowers."""
+
+    NUMBER = enum.auto()  # finite
+    POSITIVE = enum.auto()
+    NUMBER_OR_INF = enum.auto()
+    INTEGER = enum.auto()
+    FLAG = enum.auto()
+    FUNCTION = enum.auto()
+    NUMBERS = enum.auto()
+    IDS = enum.auto()
+    DISTINCT_IDS = enum.auto()
+    PHRASES = enum.auto()
+    BREAKERS = enum.auto()
+
+
+TokenIds = Sequence[int] | NDArray[np.int64]
+Breaker = tuple[TokenIds, Sequence[int]]
+
+_Number = Annotated[float, Holds.NUMBER]
+_NonNegative = Annotated[float, Holds.NUMBER, Range(0)]
+_Positive = Annotated[float, Holds.POSITIVE]
+_Count = Annotated[int, Holds.INTEGER, Range(0, limits.INTEGER)]
+_CountOrNone = Annotated[int | None, Holds.INTEGER, Range(0, limits.INTEGER)]
 
 
 class Primitive:
@@ -73,17 +106,17 @@ class Draw(Primitive):
     `m` is `start` when the request is added.
     """
 
-    start: float
-    target: float
-    rate: float
+    start: _NonNegative
+    target: _NonNegative
+    rate: _NonNegative
 
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryEdit(Edit):
     """Reads the last `window` tokens of the prompt and output, or of the output only."""
 
-    window: int | None = None
-    output_only: bool = False
+    window: _CountOrNone = None
+    output_only: Annotated[bool, Holds.FLAG] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,12 +127,9 @@ class PenalizeSeen(HistoryEdit):
     `once + c * per_use`.
     """
 
-    divisor: float = 1.0
-    per_use: float = 0.0
-    once: float = 0.0
-
-
-Breaker = tuple[TokenIds, Sequence[int]]
+    divisor: _Positive = 1.0
+    per_use: _Number = 0.0
+    once: _Number = 0.0
 
 
 @dataclass(frozen=True)
@@ -113,23 +143,23 @@ class PenalizeRepeats(HistoryEdit):
     run of tokens that must follow.
     """
 
-    penalties: Sequence[float]
-    breakers: Sequence[Breaker] = ()
+    penalties: Annotated[Sequence[float], Holds.NUMBERS, Range(1, limits.SEQUENCE + 1)]
+    breakers: Annotated[Sequence[Breaker], Holds.BREAKERS] = ()
 
 
 @dataclass(frozen=True)
 class BanRepeats(HistoryEdit):
     """Drop each token that would continue a repeat of `length` tokens, unless none would live."""
 
-    length: int
+    length: _Count
 
 
 @dataclass(frozen=True)
 class Bias(Edit):
     """Add `amounts[i]` to the logit of `tokens[i]`. No token may be listed twice."""
 
-    tokens: TokenIds
-    amounts: Sequence[float]
+    tokens: Annotated[TokenIds, Holds.DISTINCT_IDS]
+    amounts: Annotated[Sequence[float], Holds.NUMBERS]
 
 
 @dataclass(frozen=True)
@@ -139,8 +169,8 @@ class Ban(Edit):
     With `until`, it acts only while the output has fewer tokens than that.
     """
 
-    phrases: Sequence[Sequence[int]]
-    until: int | None = None
+    phrases: Annotated[Sequence[Sequence[int]], Holds.PHRASES]
+    until: _CountOrNone = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,36 +182,36 @@ class Floor(Cut):
     Only the statistics with a weight are computed.
     """
 
-    offset: float = 0.0
-    best: float = 0.0
-    entropy: float = 0.0
-    deviation: float = 0.0
-    collision: float = 0.0
-    cap: float = math.inf
-    min_keep: int = 1
+    offset: _Number = 0.0
+    best: _Number = 0.0
+    entropy: _Number = 0.0
+    deviation: _Number = 0.0
+    collision: _Number = 0.0
+    cap: Annotated[float, Holds.NUMBER_OR_INF] = math.inf
+    min_keep: _Count = 1
 
 
 @dataclass(frozen=True)
 class KeepBest(Cut):
     """Keep the best `count` tokens."""
 
-    count: int
+    count: Annotated[int, Holds.INTEGER, Range(1, limits.INTEGER)]
 
 
 @dataclass(frozen=True)
 class KeepMass(Cut):
     """Keep the fewest best tokens whose probabilities reach `mass`, and at least `min_keep`."""
 
-    mass: float
-    min_keep: int = 1
+    mass: _NonNegative
+    min_keep: _Count = 1
 
 
 @dataclass(frozen=True)
 class KeepTypical(Cut):
     """As `KeepMass`, with the tokens ranked by how near `-ln p` lies to `H`."""
 
-    mass: float
-    min_keep: int = 1
+    mass: _NonNegative
+    min_keep: _Count = 1
 
 
 @dataclass(frozen=True)
@@ -191,8 +221,8 @@ class KeepCurvature(Cut):
     It keeps at least `min_keep`, and every token if the differences sum to `FLAT_CURVE` or less.
     """
 
-    share: float
-    min_keep: int = 1
+    share: _NonNegative
+    min_keep: _Count = 1
 
 
 FLAT_CURVE = 1e-6
@@ -205,8 +235,8 @@ class KeepEntropy(Cut):
     `count` is at most 128.
     """
 
-    share: float
-    count: int
+    share: _NonNegative
+    count: Annotated[int, Holds.INTEGER, Range(1, limits.RANKED)]
 
 
 @dataclass(frozen=True)
@@ -216,34 +246,34 @@ class Ceiling(Cut):
     The `protected` tokens stay. Nothing is dropped if fewer than `min_keep` would be left.
     """
 
-    probability: float
-    threshold: float
-    min_keep: int = 1
-    protected: TokenIds = ()
+    probability: _NonNegative
+    threshold: _NonNegative
+    min_keep: _Count = 1
+    protected: Annotated[TokenIds, Holds.IDS] = ()
 
 
 @dataclass(frozen=True)
 class Scale(Map):
     """Divide by `temperature`, which is positive."""
 
-    temperature: float
+    temperature: _Positive
 
 
 @dataclass(frozen=True)
 class ScaleByEntropy(Map):
     """Divide by `low + (high - low) * (H / ln N) ** exponent`; below 1e-5, keep the best token."""
 
-    low: float
-    high: float
-    exponent: float = 1.0
+    low: _NonNegative
+    high: _NonNegative
+    exponent: _NonNegative = 1.0
 
 
 @dataclass(frozen=True)
 class Bend(Map):
     """Replace `x` by `x1 - square * g**2 - cube * g**3`, with `g = x1 - x`. Neither is negative."""
 
-    square: float
-    cube: float = 0.0
+    square: _NonNegative
+    cube: _NonNegative = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -301,8 +331,8 @@ class Mask(Primitive):
     may refuse only at its first call, when a request is added. A chain has at most one mask.
     """
 
-    start: Callable[[], Follower]
-    end_token: int
+    start: Annotated[Callable[[], Follower], Holds.FUNCTION]
+    end_token: _Count
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -332,8 +362,32 @@ class Call(Primitive):
     would empty stays as it was. It is left out, with a warning, for a row on which it raises.
     """
 
-    function: Callable[[Any, Any, Recent], Any]
-    window: int = 0
+    function: Annotated[Callable[[Any, Any, Recent], Any], Holds.FUNCTION]
+    window: Annotated[int, Holds.INTEGER, Range(0, limits.CALL_WINDOW)] = 0
+
+
+class Snapshots(NamedTuple):
+    """One row at several points of its chain, on its device: at least float32, no NaN or `+inf`."""
+
+    values: Any  # the row as it came, and then at each point
+    are_masked: tuple[bool, ...]  # for each point: whether the chain's grammar has acted
+    drawn: Any  # one token: that which `Batch.draw` gives. An engine may draw another
+
+
+class View(Protocol):
+    """One row in one step, as an `Observer` sees it. Nothing is computed until it is asked for."""
+
+    request: Any
+    """It has the request's `name`, `chain` and `vocabulary`, and is the same at every step."""
+    xp: Any
+    position: int
+    drafts: int
+
+    def tokens(self) -> tuple[list[int], list[int]]:
+        """Return the prompt and the output, drafts included."""
+
+    def logits(self, points: Sequence[int]) -> Snapshots:
+        """Return the row at some of the places where the observer stands, which count from 0."""
 
 
 class Observer(abc.ABC):
@@ -359,10 +413,82 @@ class Observe(Primitive):
     observer: Observer
 
 
-# The steps that a backend runs.
-ALL = (
-    *(PenalizeSeen, PenalizeRepeats, BanRepeats, Bias, Ban),
-    *(Floor, KeepBest, KeepMass, KeepTypical, KeepCurvature, KeepEntropy, Ceiling),
-    *(Scale, ScaleByEntropy, Bend),
-    *(DrawUnderSurprise, DrawNearProbability),
-)
+class Kind(enum.IntEnum):
+    """The opcode by which a kernel knows a primitive. Edits come first, and then cuts."""
+
+    PENALIZE_SEEN = 0
+    PENALIZE_REPEATS = 1
+    BAN_REPEATS = 2
+    BIAS = 3
+    BAN = 4
+    FLOOR = 5
+    KEEP_BEST = 6
+    KEEP_MASS = 7
+    KEEP_TYPICAL = 8
+    KEEP_CURVATURE = 9
+    KEEP_ENTROPY = 10
+    CEILING = 11
+    SCALE = 12
+    SCALE_BY_ENTROPY = 13
+    BEND = 14
+    DRAW_UNDER_SURPRISE = 15
+    DRAW_NEAR_PROBABILITY = 16
+
+
+KINDS: Mapping[Any, Kind] = {
+    PenalizeSeen: Kind.PENALIZE_SEEN,
+    PenalizeRepeats: Kind.PENALIZE_REPEATS,
+    BanRepeats: Kind.BAN_REPEATS,
+    Bias: Kind.BIAS,
+    Ban: Kind.BAN,
+    Floor: Kind.FLOOR,
+    KeepBest: Kind.KEEP_BEST,
+    KeepMass: Kind.KEEP_MASS,
+    KeepTypical: Kind.KEEP_TYPICAL,
+    KeepCurvature: Kind.KEEP_CURVATURE,
+    KeepEntropy: Kind.KEEP_ENTROPY,
+    Ceiling: Kind.CEILING,
+    Scale: Kind.SCALE,
+    ScaleByEntropy: Kind.SCALE_BY_ENTROPY,
+    Bend: Kind.BEND,
+    DrawUnderSurprise: Kind.DRAW_UNDER_SURPRISE,
+    DrawNearProbability: Kind.DRAW_NEAR_PROBABILITY,
+}
+
+
+class Constraint(NamedTuple):
+    """What one field of a primitive may hold."""
+
+    holds: Holds
+    range: Range = Range()
+
+
+@functools.cache
+def constraints(primitive: Any) -> dict[str, Constraint]:
+    """Return the constraint of each field that has one, by the field's name."""
+    hints = typing.get_type_hints(primitive, include_extras=True).items()
+    return {
+        name: Constraint(*typing.get_args(hint)[1:])
+        for name, hint in hints
+        if typing.get_origin(hint) is Annotated
+    }
+
+
+def stages(steps: Iterable[Primitive]) -> list[list[Primitive]]:
+    """Split steps into stages, after each of which a kernel must write the row and read it anew.
+
+    Within a stage, a row is only an interval of its values and a temperature. A stage ends where
+    that form breaks: before an edit that follows a cut, after a `Bend` or a protecting `Ceiling`,
+    and around a `Call`. Masks and observers belong to no stage.
+    """
+    found: list[list[Primitive]] = []
+    has_cut, has_ended = False, True
+    for step in (step for step in steps if not isinstance(step, Mask | Observe)):
+        if has_ended or isinstance(step, Call) or (has_cut and isinstance(step, Edit)):
+            found.append([])
+            has_cut = False
+        found[-1].append(step)
+        has_cut |= isinstance(step, Cut | ScaleByEntropy)
+        is_protecting = isinstance(step, Ceiling) and len(step.protected) > 0
+        has_ended = is_protecting or isinstance(step, Bend | Call)
+    return found

@@ -3,10 +3,13 @@
 A `meta` tensor has no values, so any read of one raises. `Watch` adds the uploads that block.
 """
 
+import weakref
+
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
@@ -59,3 +62,38 @@ def watched(call, *args, **kwargs):
     with NoHiddenWaits(), Watch() as watch:
         watch.result = call(*args, **kwargs)
     return watch
+
+
+class Memory(TorchDispatchMode):
+    """Counts the bytes of the `meta` tensors that are made under it, for as long as they live."""
+
+    def __init__(self):
+        super().__init__()
+        self.held = self.peak = 0
+        self._known = set()
+
+    def ignore(self, *tensors):
+        """These are the engine's. A view of one, or a write to it, must not count."""
+        for tensor in tensors:
+            self._follow(tensor.untyped_storage(), 0)
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.ignore(*(x for x in tree_leaves((args, kwargs)) if getattr(x, "is_meta", False)))
+        result = op(*args, **(kwargs or {}))
+        for tensor in tree_leaves(result):
+            if getattr(tensor, "is_meta", False):
+                self._follow(tensor.untyped_storage(), tensor.untyped_storage().nbytes())
+        # CUDA's sort also takes two buffers of keys and int64 indices, which `meta` does not show.
+        hidden = 24 * args[0].numel() if op.overloadpacket in (aten.sort, aten.argsort) else 0
+        self.peak = max(self.peak, self.held + hidden)
+        return result
+
+    def _follow(self, storage, size):
+        if id(storage) not in self._known:
+            self._known.add(id(storage))
+            self.held += size
+            weakref.finalize(storage, self._free, id(storage), size)
+
+    def _free(self, identity, size):
+        self._known.remove(identity)
+        self.held -= size

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from samplers import MinP, TopK, hooks
+from samplers.chain.registry import known_samplers
 from samplers.cli import main
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "samplers.md"
@@ -15,7 +16,10 @@ REFERENCE = Path(__file__).parents[2] / "docs" / "samplers.md"
 
 @pytest.fixture
 def use_engine(monkeypatch):
-    return lambda engine: monkeypatch.setattr(hooks, "engines", lambda: {"transformers": engine})
+    def use(generate):
+        monkeypatch.setattr(hooks, "engines", lambda: {"transformers": hooks.Engine(generate)})
+
+    return use
 
 
 @pytest.fixture
@@ -156,7 +160,7 @@ def test_list_shows_every_sampler_with_arguments_and_meaning(command):
     status, out, _ = command("list")
     entries = out.split("\n\n")
     assert status == 0
-    assert [entry.partition("(")[0] for entry in entries] == list(hooks.samplers())
+    assert [entry.partition("(")[0] for entry in entries] == list(known_samplers())
     assert (
         "min_p(p, min_keep=1)\n"
         "  Keep the tokens that are at least `p` times as likely as the best one.\n"

@@ -55,7 +55,7 @@ def test_it_is_the_default_on_the_host():
     batch = samplers.Batch()
     batch.add(0, "top_k(1)")
     batch.process(np.zeros((1, 4), np.float32))
-    assert type(batch._lineup.plan).__name__ == "CpuPlan"
+    assert type(batch._stepper._runner.whole).__name__ == "CpuRunner"
 
 
 @pytest.mark.usefixtures("four_threads")

@@ -26,7 +26,10 @@ def test_it_lists_checks_and_times(capsys):
 
 def test_it_fails_on_a_backend_that_is_wrong(capsys, monkeypatch):
     class Idle:
-        def process(self, logits, history, masks):
+        def assign(self, entries):
+            pass
+
+        def run(self, task, logits, rows, masks):
             return logits
 
     idle = Backend(lambda *_: Idle(), lambda *_: None, priority=-1)

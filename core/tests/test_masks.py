@@ -14,7 +14,7 @@ import runners
 from device_watch import NoHiddenWaits, Watch
 from samplers import Batch, Chain, History, Mirostat, Sampler, SamplerError, Temperature, parse
 from samplers.arrays import ops_for
-from samplers.batch.masks import table
+from samplers.backends import workspace
 from samplers.primitives import Follower, Mask
 
 END, POISON = 0, 11
@@ -161,7 +161,7 @@ def test_a_follower_that_raises_takes_no_other_with_it():
     batch = Batch()
     batch.add(0, Climb(20), output=[1])
     batch.add(1, Climb(20), output=[2])
-    batch._requests[1].constraint.track(0).follower.rule = None
+    batch._stepper.masker.constraints[1].track(0).follower.rule = None
     with pytest.warns(RuntimeWarning, match="NoneType"):
         assert live(batch.process(np.zeros((2, 20), np.float32))) == [[2, 3, 4], [END]]
 
@@ -189,7 +189,7 @@ def place(request, runner, monkeypatch):
         if runner.backend == "cpu" or runner.library == "numpy":
             pytest.skip("it takes only arrays on the host")
         monkeypatch.setattr(ops_for(runner.logits([[0]])), "on_host", False)
-        monkeypatch.setattr(table, "BYTES", 0)  # so that masks are evicted all the time
+        monkeypatch.setattr(workspace, "MASK_BYTES", 0)  # so that masks are evicted all the time
 
 
 def climb(dice, output, count):

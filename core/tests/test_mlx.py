@@ -100,8 +100,8 @@ def test_an_evaluated_step_leaves_nothing_pending(chain):
     batch = MLX.batch(chain, prompt=[1])
     for _ in range(5):
         batch.extend(0, batch.sample(lazy(1, 256)).tolist())
-        memory = batch._memory
-        kept = memory._positions, memory._numbers, batch._store._mirror, batch._mask_table._table
+        state, masks = batch._stepper._workspace.draw_state, batch._stepper._mask_table
+        kept = state._positions, state._numbers, batch._store._mirror[1], masks._table
         assert not pending(*(array for array in kept if array is not None))
 
 

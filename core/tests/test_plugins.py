@@ -29,7 +29,7 @@ PLUGINS = {
 
         @hookimpl
         def register_dialects(register):
-            from samplers.settings.dialects import Dialect, Order
+            from samplers.toolkit.dialects import Dialect, Order
             register(Dialect("backwards", Order("min_p top_k")))
     """,
     "unimportable": "import a_package_that_is_absent",
@@ -135,10 +135,11 @@ def test_the_library_and_its_entry_points_import_nothing_heavy():
         from importlib.metadata import entry_points
         import samplers
         from samplers import hooks
+        from samplers.chain.registry import known_samplers
         warnings.simplefilter("error", RuntimeWarning)
         for point in entry_points(group="samplers"):
             point.load()
-        for registered in hooks.samplers, hooks.backends, hooks.engines, hooks.commands:
+        for registered in known_samplers, hooks.backends, hooks.engines, hooks.commands:
             assert registered()
         assert samplers.parse({"n_predict": 1, "top_k": 5})
         samplers.Batch().add(0, "top_k(5)")

@@ -9,6 +9,7 @@ from agreement import assert_agrees
 from random_inputs import MAKERS, ROWS, WITHOUT_MEMORY, Dice
 from runners import bits, read
 from samplers import Chain, hooks, parse
+from samplers.chain.registry import known_samplers
 
 
 def check(runner, cases):
@@ -26,7 +27,7 @@ def test_the_built_in_backends_are_registered():
 
 
 def test_every_built_in_sampler_has_an_oracle_and_a_maker():
-    known = hooks.samplers().items()
+    known = known_samplers().items()
     built_in = {name for name, sampler in known if sampler.__module__.startswith("samplers.")}
     assert built_in == set(oracle.RULES) == set(MAKERS)
 

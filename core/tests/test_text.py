@@ -253,3 +253,10 @@ def test_damaged_text_gives_a_chain_or_a_refusal():
         else:
             assert parse(str(chain)) == chain
     assert 500 < refused < 1500
+
+
+def test_a_key_given_twice_must_have_one_value():
+    assert parse("logit_bias({1: 2, 1: 2})") == parse("logit_bias({1: 2})")
+    for text in "logit_bias({1: 2, 1: 3})", 'json_schema({"type": "integer", "type": "string"})':
+        with pytest.raises(SamplerError, match="is given twice, and the values disagree"):
+            parse(text)

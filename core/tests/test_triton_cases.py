@@ -19,7 +19,7 @@ if not RUNNERS:
         allow_module_level=True,
     )
 
-from samplers.backends.triton import layout, scratch, sums  # noqa: E402
+from samplers.backends.triton import layout, sums  # noqa: E402
 
 CHUNK, TILE, SEGMENT = layout.CHUNK.value, layout.TILE.value, layout.SEGMENT.value
 MANY_CHUNKS = sums.CHUNKS_AT_ONCE.value * CHUNK
@@ -41,11 +41,12 @@ def check(runner, chains, rows, output=()):
     requests = [Request(chain, output=list(output), seed=n) for n, chain in enumerate(chains)]
     logits = runner.logits(np.broadcast_to(rows, (len(chains), np.shape(rows)[-1])))
     given = read(logits)
-    tokens = runner.batch_of(requests).sample(logits).tolist()
+    batch = runner.batch_of(requests)
+    tokens = batch.sample(logits).tolist()
     for request, row, result, token in zip(requests, given, read(logits), tokens, strict=True):
         assert_agrees(request, row, result, runner.dtype)
         assert_drawn(request, result, token)
-    assert not scratch.scratch_on(logits.device).take("marks", 0, logits.int().dtype).any()
+    assert not batch._stepper._workspace.scratch._marks.any()
     return tokens
 
 

@@ -1,6 +1,6 @@
 """The kernels compile for real GPUs without spills, and once is enough. No GPU is needed.
 
-Launches are recorded from real plans and handed to Triton's own launch path, with a driver that
+Launches are recorded from real steps and handed to the launcher's own compiling, with a driver that
 only names an architecture. So what is compiled is what a GPU would get.
 """
 
@@ -25,10 +25,10 @@ triton = pytest.importorskip("triton", reason="Triton is not installed")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from samplers.backends.triton import runner, self_check  # noqa: E402
+from samplers.backends.triton import launcher, runner, self_check  # noqa: E402
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
-KERNELS = {value for value in vars(runner).values() if isinstance(value, triton.JITFunction)}
+KERNELS = set(runner.KERNELS)
 EVERY_KERNEL = Climb(40) | parse("repetition_penalty(1.1) | top_p(0.9)")
 VOCAB = 151_936
 SHARED_MEMORY = 48 * 1024  # what every GPU gives a program
@@ -38,27 +38,20 @@ class Gpu:
     """Stands in for the driver, and collects launches instead of making them."""
 
     def __init__(self):
-        self.arch, self.launches = 90, []
+        self.target, self.launches = GPUTarget("cuda", 90, 32), []
 
     def get_current_device(self):
-        return f"sm_{self.arch}"  # Triton keeps the kernels of each device apart
+        return str(self.target)  # Triton keeps the kernels of each device apart
 
     def get_current_stream(self, device):
         return 0
 
     def get_current_target(self):
-        return GPUTarget("cuda", self.arch, 32)
-
-    def compile(self, kernel, grid, args):
-        return kernel.run(*args, grid=grid, warmup=True, **runner.OPTIONS)
+        return self.target
 
     def take_keys(self):
-        """What Triton would look up in its cache, for the launches since the last call."""
-        keys = set()
-        for kernel, _, args in self.launches:
-            *_, bind = kernel.device_caches[self.get_current_device()]
-            _, specialisation, _ = bind(*args, **runner.OPTIONS)
-            keys.add((kernel.__name__, *zip(kernel.arg_names, specialisation, strict=True)))
+        """The kernels and variants that the launches since the last call needed."""
+        keys = {(kernel.__name__, variant) for kernel, variant, _ in self.launches}
         self.launches.clear()
         return keys
 
@@ -68,9 +61,11 @@ def gpu(monkeypatch):
     """CPU tensors stand in for a device's, since their addresses are aligned as those would be."""
     gpu = Gpu()
     monkeypatch.setattr(triton.runtime.driver, "_active", gpu)
-    monkeypatch.setattr(
-        runner, "launch", lambda k, grid, *args: gpu.launches.append((k, grid, args))
-    )
+
+    def record(variant, kernel, rows, chunks, stream, args):
+        gpu.launches.append((kernel, variant, args))
+
+    monkeypatch.setattr(launcher.Launcher, "__call__", record)
     monkeypatch.setattr(backends, "choose", lambda *_: hooks.backends()["triton"])
     monkeypatch.setattr(ops_for(torch.zeros(1)), "on_host", False)
     return gpu
@@ -101,11 +96,11 @@ def usage_of(built, folder):
 def assert_all_compile(gpu, folder):
     assert {kernel for kernel, _, _ in gpu.launches} == KERNELS
     spilling = {}
-    for kernel, grid, args in gpu.launches:
-        built = gpu.compile(kernel, grid, args)
+    for kernel, variant, args in gpu.launches:
+        built = variant.compile(kernel, args)
         usage = usage_of(built, folder)
-        print(f"sm_{gpu.arch} {kernel.__name__}: {usage}, shared={built.metadata.shared}")
-        assert f".target sm_{gpu.arch}" in built.asm["ptx"]
+        print(f"sm_{gpu.target.arch} {kernel.__name__}: {usage}, shared={built.metadata.shared}")
+        assert f".target sm_{gpu.target.arch}" in built.asm["ptx"]
         assert built.metadata.shared <= SHARED_MEMORY
         if usage.stack or usage.local:
             spilling[kernel.__name__] = usage
@@ -115,7 +110,7 @@ def assert_all_compile(gpu, folder):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("arch", [80, 90, 100])
 def test_every_kernel_compiles_without_spills(gpu, tmp_path, arch, dtype):
-    gpu.arch = arch
+    gpu.target = GPUTarget("cuda", arch, 32)
     batch_of([EVERY_KERNEL] * 2).sample(torch.empty(2, VOCAB, dtype=dtype))
     assert_all_compile(gpu, tmp_path)
 
@@ -126,16 +121,36 @@ def test_odd_sizes_and_int32_histories_compile(gpu, tmp_path):
     assert_all_compile(gpu, tmp_path)
 
 
-def test_a_vocabulary_of_one_compiles(gpu, tmp_path):
-    """Triton turns an argument that is 1 into a constant, which has no tensor's methods."""
-    batch_of([EVERY_KERNEL] * 2).sample(torch.empty(2, 1))
-    assert_all_compile(gpu, tmp_path)
-
-
 def test_the_check_catches_a_spill(gpu, tmp_path, monkeypatch):
     batch_of(["top_p(0.9)"]).process(torch.empty(1, VOCAB))
-    monkeypatch.setitem(runner.OPTIONS, "maxnreg", 24)
-    assert usage_of(gpu.compile(*gpu.launches[0]), tmp_path).stack > 0
+    options, (kernel, variant, args) = launcher.options(), gpu.launches[0]
+    monkeypatch.setattr(launcher, "options", lambda: {**options, "maxnreg": 24})
+    assert usage_of(variant.compile(kernel, args), tmp_path).stack > 0
+
+
+def test_every_kernel_compiles_for_rocm(gpu):
+    gpu.target = GPUTarget("hip", "gfx942", 64)
+    batch_of([EVERY_KERNEL] * 2).sample(torch.empty(2, VOCAB))
+    assert {kernel for kernel, _, _ in gpu.launches} == KERNELS
+    assert all(variant.compile(kernel, args).asm["hsaco"] for kernel, variant, args in gpu.launches)
+
+
+def test_only_the_aligned_variant_assumes_anything_of_a_steps_arguments(gpu):
+    def assumed(logits):
+        batch_of([EVERY_KERNEL] * 2).sample(logits)
+        found = set()
+        for kernel, variant, args in gpu.launches:
+            source = variant.compile(kernel, args).src
+            assert not source.constants
+            scratch = {n for n, arg in enumerate(args) if isinstance(arg, launcher.Pointer)}
+            for (number,), facts in source.attrs.items():
+                name = kernel.arg_names[number]
+                found |= {name} if facts and (number not in scratch or name == "logits") else set()
+        gpu.launches.clear()
+        return found
+
+    assert assumed(torch.empty(2, VOCAB)) == {"logits", "row_stride", "vocab"}
+    assert assumed(torch.empty(2, 50_259, dtype=torch.bfloat16)[:, 1:-1]) == set()
 
 
 def keys_of_the_self_check(gpu, logits):
@@ -159,6 +174,7 @@ def test_nothing_is_compiled_after_the_self_check(gpu, tokenizer, dtype, vocab):
                 {"drafts": [[3] * ((row + 1) % 3) for row in range(rows)]},
                 {"history": History(np.zeros((rows, length), np.int64), prompt_ends=0)},
                 {"history": engine_history(rows, length, torch.int64, offset=length % 3)},
+                {"history": engine_history(rows, length, torch.int32, offset=length % 3)},
             ]:
                 for method in batch.process, batch.draw, batch.sample:
                     method(logits, **source)
@@ -166,13 +182,12 @@ def test_nothing_is_compiled_after_the_self_check(gpu, tokenizer, dtype, vocab):
                 assert gpu.take_keys() <= compiled, (rows, length, source)
 
 
-def test_int32_histories_compile_each_kernel_once(gpu):
-    for rows in 1, 2, 3, 16, 17, 64:
-        batch = batch_of([EVERY_KERNEL] * rows)
-        for capacity in 1, 16, 1001:
-            history = engine_history(rows, capacity, torch.int32, offset=capacity % 3)
-            batch.sample(torch.empty(rows, 4112), history=history)
-    assert len(gpu.take_keys()) == len(KERNELS)
+def test_a_lone_row_with_a_padded_stride_compiles_nothing(gpu):
+    """An engine pads its vocabulary, and a copy of one row keeps the padded stride."""
+    for vocab, padded in (4099, 4112), (4112, 4113):
+        compiled = keys_of_the_self_check(gpu, torch.empty(1, vocab))
+        batch_of([EVERY_KERNEL]).sample(torch.empty(1, padded)[:, :vocab])
+        assert gpu.take_keys() <= compiled
 
 
 def test_the_check_catches_a_recompilation(gpu):

@@ -22,8 +22,9 @@ import random_inputs
 from device_watch import NoHiddenWaits, Watch, meta
 from random_inputs import MAKERS, Dice
 from samplers import Batch, Chain, History, apply, backends, hooks
-from samplers.chain.lowering import count_stages, lower
-from samplers.primitives import Edit
+from samplers.backends import columns
+from samplers.chain.lowering import lower
+from samplers.primitives import Edit, stages
 from samplers.vocabulary import Vocabulary
 from test_masks import Climb
 from test_no_sync import METHODS, every_primitive, tokens_from
@@ -35,7 +36,7 @@ triton = pytest.importorskip("triton", reason="Triton is not installed")
 import triton.language as tl  # noqa: E402
 from triton.runtime.interpreter import interpreter_builder  # noqa: E402
 
-from samplers.backends.triton import layout, runner, scratch  # noqa: E402
+from samplers.backends.triton import launcher, layout, scratch, table  # noqa: E402
 
 CHAIN_A = "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)"
 SOURCES = ["own", "drafts", "host history", "device history"]
@@ -74,13 +75,12 @@ class Costs(Watch):
 @pytest.fixture
 def costs_of(monkeypatch):
     """`costs_of(call, ...)` fails if the call would wait for the device. No kernel runs."""
-    monkeypatch.setattr(scratch._held, "by_stream", {})
 
     def measure(call, *args, **kwargs):
         costs = Costs()
         with monkeypatch.context() as patch, NoHiddenWaits(), costs:
             patch.setattr(backends, "choose", lambda *_: hooks.backends()["triton"])
-            patch.setattr(runner, "launch", lambda k, *_: costs.launches.append(k.fn.__name__))
+            patch.setattr(launcher, "interpret", lambda k, *_: costs.launches.append(k.fn.__name__))
             call(*args, **kwargs)
         return costs
 
@@ -105,7 +105,7 @@ def steady(costs_of, tokenizer):
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_chain_a_takes_three_launches_and_a_draw_one_more(steady, dtype, source):
-    for rows in 1, 3, 256:
+    for rows in 1, 3, 256 if dtype is torch.float32 else 128:  # more would take a second slice
         assert 1 <= len(steady([CHAIN_A] * rows, "process", source, dtype).launches) <= 3
         assert 1 <= len(steady([CHAIN_A] * rows, "sample", source, dtype).launches) <= 4
 
@@ -115,7 +115,7 @@ def chains_of_one_stage(tokenizer, count, with_edits):
     while len(chains) < count:
         chain = random_inputs.chain(dice, [name for name in MAKERS if name != "tail_free"])
         steps = lower(chain, Vocabulary(tokenizer, None))
-        if count_stages(steps) == 1 and any(isinstance(s, Edit) for s in steps) == with_edits:
+        if len(stages(steps)) == 1 and any(isinstance(s, Edit) for s in steps) == with_edits:
             chains.append(chain)
     assert all(any(name in str(chain) for chain in chains) for name in ("mirostat", "adaptive_p"))
     return chains
@@ -131,8 +131,8 @@ def test_one_stage_takes_five_launches_and_history_rules_two_more(
         assert len(launches) <= most, (str(chain), launches)
     for source in SOURCES:
         for dtype in DTYPES:
-            assert len(steady(chains, "process", source, dtype).launches) <= most
-        assert len(steady(chains, "sample", source).launches) <= most + 1
+            assert len(steady(chains[:128], "process", source, dtype).launches) <= most
+        assert len(steady(chains[:128], "sample", source).launches) <= most + 1
 
 
 def test_a_temperature_before_an_edit_costs_no_launch(steady):
@@ -175,8 +175,24 @@ def test_a_host_history_that_grows_travels_in_one_copy(costs_of):
     batch, tokens = batch_of(["presence_penalty(1) | top_k(5)"] * 3), np.zeros((3, 9), np.int64)
     logits = meta(3, 100)
     for end in 5, 6, 7:
+        tokens[:, end - 1] = end
         costs = costs_of(batch.sample, logits, history=History(tokens, prompt_ends=4, ends=end))
     assert costs.uploads == 1
+
+
+def test_a_request_that_comes_uploads_only_its_own_slot_and_a_new_chain(costs_of):
+    batch, options = batch_of([CHAIN_A] * 256), tokens_from("device history", 256)
+    costs_of(batch.process, meta(256, 1000), range(256), **options)
+
+    def uploaded_after_replacing(chain):
+        batch.remove(7)
+        batch.add(7, chain)
+        return costs_of(batch.process, meta(256, 1000), range(256), **options).uploaded
+
+    entry = 1 + layout.JOB_SIZE.value
+    assert uploaded_after_replacing(CHAIN_A) == entry
+    assert entry < uploaded_after_replacing("top_k(7)") < entry + 100
+    assert uploaded_after_replacing(CHAIN_A) == uploaded_after_replacing("top_k(7)") == entry
 
 
 def test_another_order_of_rows_uploads_no_parameters(costs_of):
@@ -184,7 +200,7 @@ def test_another_order_of_rows_uploads_no_parameters(costs_of):
     batch = batch_of([f"logit_bias({biases}) | top_k({k}) | mirostat()" for k in (2, 3, 4)])
     costs_of(batch.sample, meta(3, 1000))
     costs = costs_of(batch.sample, meta(2, 1000), [2, 0])
-    assert costs.uploaded <= 2 * (layout.JOB_SIZE.value + 4)
+    assert costs.uploaded <= 2 * 5  # each row's slot, and where its tokens lie
     assert costs.allocated == 2
 
 
@@ -209,26 +225,26 @@ class Recorder:
     """Lists all that kernels do to memory, and stops any access outside the arrays they have."""
 
     def __init__(self, monkeypatch):
-        self.events, self._buffers, self._taken = [], [], {}
-        launch, take = runner.launch, scratch.Scratch.take
+        self.events, self._buffers, by_address = [], [], []
+        launch, of_array, load = launcher.interpret, columns.of_array, table.Table._load
 
-        def recorded_take(held, name, size, *dtype):
-            buffer = take(held, name, size, *dtype)
-            self._taken[buffer.data_ptr()] = name, size
-            return buffer
+        def recorded_load(*args):
+            loaded = load(*args)
+            by_address.append(("bytecode", loaded.words.tensor))
+            return loaded
 
-        def recorded_launch(kernel, grid, *args):
-            images = [one.words for copies in runner._loaded.values() for one in copies.values()]
-            named = zip(inspect.signature(kernel.fn).parameters, args, strict=True)
-            arrays = [*(("image", words) for words in images), *named]
-            found = [self._describe(*pair) for pair in arrays if torch.is_tensor(pair[1])]
-            self._buffers = sorted((b for b in found if b.size), key=lambda b: b.start)
+        def recorded_launch(kernel, *args):
+            named = zip(inspect.signature(kernel.fn).parameters, args[-1], strict=True)
+            arrays = [(name, one.tensor) for name, one in named if hasattr(one, "tensor")]
+            found = {self._describe(*pair) for pair in by_address + arrays}
+            self._buffers = sorted((b for b in found if b.size), key=lambda b: (b.start, b.size))
             self.events.append(Event("launch"))
-            launch(kernel, grid, *args)
+            launch(kernel, *args)
 
-        monkeypatch.setattr(scratch._held, "by_stream", {})
-        monkeypatch.setattr(scratch.Scratch, "take", recorded_take)
-        monkeypatch.setattr(runner, "launch", recorded_launch)
+        recorded_column = _after(lambda array: by_address.append(("column", array)), of_array)
+        monkeypatch.setattr(columns, "of_array", recorded_column)
+        monkeypatch.setattr(table.Table, "_load", recorded_load)
+        monkeypatch.setattr(launcher, "interpret", recorded_launch)
         for method, hook in {
             "set_grid_idx": lambda *_: self.events.append(Event("program")),
             "create_barrier": lambda *_: self.events.append(Event("barrier", _site())),
@@ -240,8 +256,9 @@ class Recorder:
             monkeypatch.setattr(interpreter_builder, method, hooked)
 
     def _describe(self, name, array):
-        if array.data_ptr() in self._taken:
-            name, size = self._taken[array.data_ptr()]
+        if name in (*scratch.Buffers._fields, "blank"):
+            is_unused = name == "wide" and array.numel() < layout.CHUNK.value  # as in float32
+            size = 0 if is_unused else array.numel()
             return Buffer(name, array.data_ptr(), size, array.itemsize, is_blank=name != "marks")
         last = sum(
             (size - 1) * step for size, step in zip(array.shape, array.stride(), strict=True)
@@ -279,6 +296,22 @@ def _site():
     while frame.f_code.co_filename.startswith(_TRITON):
         frame = frame.f_back
     return os.path.basename(frame.f_code.co_filename), frame.f_code.co_name, frame.f_lineno
+
+
+def test_a_draw_without_a_write_stores_no_logit(monkeypatch):
+    rows = torch.tensor(random_inputs.row(Dice(0), "peaked", 5000)[None], dtype=torch.float32)
+    recorder = Recorder(monkeypatch)
+    batch_of([CHAIN_A]).sample(rows, write=False)
+    assert {e.kind for e in recorder.events if e.buffer and e.buffer.name == "logits"} == {"load"}
+
+
+def test_history_rules_read_an_engines_tokens_once_and_only_within_their_reach(monkeypatch):
+    chain = "dry(0.8, breakers=[[7]], window=900) | repetition_penalty(1.1, window=50)"
+    tokens, recorder = torch.tensor([PROMPT], dtype=torch.int32), Recorder(monkeypatch)
+    batch = batch_of([f"{chain} | frequency_penalty(1)"])
+    batch.process(torch.zeros(1, 9), history=History(tokens, prompt_ends=1000))
+    reads = [e.items for e in recorder.events if e.buffer and e.buffer.start == tokens.data_ptr()]
+    assert sorted(np.concatenate(reads)) == list(range(len(PROMPT) - 900, len(PROMPT)))
 
 
 @pytest.mark.parametrize(
@@ -389,7 +422,8 @@ def _racy(x, blank, how: tl.constexpr):
 )
 def test_the_detector_catches(monkeypatch, how):
     recorder, x = Recorder(monkeypatch), torch.zeros(1024, dtype=torch.int32)
-    runner.launch(_racy, (2,), x, scratch.scratch_on(x.device).take("blank", 512), how)
+    arrays = launcher.Pointer(x), launcher.Pointer(torch.zeros(512))
+    launcher.interpret(_racy, 2, 1, 0, (*arrays, how))
     faults = list(faults_in(recorder.events))
     assert bool(faults) == bool(how)
     assert all(how in fault for fault in faults)
@@ -449,7 +483,7 @@ def steps():
         with pytest.MonkeyPatch.context() as monkeypatch:
             recorder = Recorder(monkeypatch)
             call(torch.tensor(np.array(rows)).to(dtype), **options)
-            assert not scratch.scratch_on(torch.device("cpu")).take("marks", 0).any()
+            assert not call.__self__._stepper._workspace.scratch._marks.any()
         steps[name] = recorder.events
 
     for name, (dtype, cases) in CASES.items():
@@ -459,11 +493,13 @@ def steps():
         record(name, step, [row_of(kind) for kind in kinds], dtype)
     batch, rows = batch_of(["frequency_penalty(1) | mirostat()"]), [row_of("peaked")] * 2
     record("drafts", batch.sample, rows, keys=[0, 0], drafts=[[], [3]])
-    record("draw", batch.draw, rows[:1])
+    record("draw", batch_of([None]).draw, rows[:1])
+    narrow = History(torch.tensor([PROMPT], dtype=torch.int32), prompt_ends=3)
+    record("int32", batch_of([EDITS]).process, rows[:1], history=narrow)
     return steps
 
 
-@pytest.mark.parametrize("name", [*CASES, "drafts", "draw"])
+@pytest.mark.parametrize("name", [*CASES, "drafts", "draw", "int32"])
 def test_nothing_races_or_reads_scratch_before_it_is_written(steps, name):
     assert not set(faults_in(steps[name]))
 
@@ -471,7 +507,7 @@ def test_nothing_races_or_reads_scratch_before_it_is_written(steps, name):
 def test_the_cases_reach_every_access_and_barrier(steps):
     written = {
         (path.name, node.lineno)
-        for path in Path(runner.__file__).parent.glob("*.py")
+        for path in Path(launcher.__file__).parent.glob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call)
         and ast.unparse(node.func).startswith(("tl.load", "tl.store", "tl.atomic", "tl.debug"))

@@ -14,7 +14,7 @@ import torch
 from pydantic.dataclasses import dataclass
 
 import samplers
-from samplers import SamplerError, backends, hooks
+from samplers import SamplerError, backends, hooks, primitives
 from samplers.arrays import ops_for
 from samplers.backends import triton_support
 
@@ -37,7 +37,7 @@ def choose(name=None, dtype=torch.float32):
     logits = SimpleNamespace(device=torch.device("cuda", 0), dtype=dtype, shape=(1, 40))
     xp = type(HOST)(HOST.device)
     xp.on_host = False
-    with mock.patch.object(triton_support, "_is_interpreted", return_value=False):
+    with mock.patch.object(triton_support, "is_interpreted", return_value=False):
         chosen = backends.choose(name, xp, logits)
     return next(name for name, backend in hooks.backends().items() if backend is chosen)
 
@@ -97,7 +97,7 @@ def test_sound_kernels_are_the_default_and_are_checked_once(monkeypatch):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The triton backend")
         assert choose() == "triton"
-        monkeypatch.setattr("samplers.backends.triton.runner.launch", None)
+        monkeypatch.setattr("samplers.backends.triton.launcher.interpret", None)
         assert choose() == choose("triton") == "triton"
 
 
@@ -107,15 +107,15 @@ def test_sound_kernels_are_the_default_and_are_checked_once(monkeypatch):
     [("edit", "gives wrong logits"), ("write", "gives wrong logits"), ("pick", "wrong tokens")],
 )
 def test_a_wrong_kernel_falls_back(monkeypatch, broken, reason):
-    from samplers.backends.triton import runner
+    from samplers.backends.triton import launcher, runner
 
-    def launch(kernel, grid, *args, launch=runner.launch):
+    def launch(kernel, *args, launch=launcher.interpret):
         if kernel is not getattr(runner, broken):
-            launch(kernel, grid, *args)
+            launch(kernel, *args)
         elif broken == "pick":
-            args[-1].zero_()
+            args[-1][-1].tensor.zero_()
 
-    monkeypatch.setattr(runner, "launch", launch)
+    monkeypatch.setattr(launcher, "interpret", launch)
     assert_falls_back(reason)
 
 
@@ -125,26 +125,35 @@ def test_a_compile_error_falls_back(monkeypatch):
         cause = RuntimeError("A long listing\nptxas fatal: unknown architecture\n")
         raise ValueError("at 3:4: def cut(\n    ^") from cause
 
-    monkeypatch.setattr("samplers.backends.triton.runner.launch", launch)
+    monkeypatch.setattr("samplers.backends.triton.launcher.interpret", launch)
     assert_falls_back("RuntimeError: ptxas fatal: unknown architecture")
 
 
 @interpreted
 def test_an_interrupted_step_does_not_spoil_the_next(monkeypatch):
-    from samplers.backends.triton import runner
+    from samplers.backends.triton import launcher, runner
 
-    def launch(kernel, grid, *args, launch=runner.launch):
+    def launch(kernel, *args, launch=launcher.interpret):
         if kernel is runner.write:
             raise KeyboardInterrupt
-        launch(kernel, grid, *args)
+        launch(kernel, *args)
 
-    logits = torch.tensor([[1.0, 2.0, 3.0]])
+    batch = samplers.Batch(backend="triton")
+    batch.add(0, "xtc(1, 0.01, protect=[2])")
+    batch.add(1, "frequency_penalty(1)", output=[2])
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "launch", launch)
+        patch.setattr(launcher, "interpret", launch)
         with pytest.raises(KeyboardInterrupt):
-            samplers.apply(logits, "xtc(1, 0.01, protect=[2])", backend="triton")
-    result = samplers.apply(logits, "frequency_penalty(1)", outputs=[[2]], backend="triton")
-    assert result.tolist() == [[1, 2, 2]]
+            batch.process(torch.tensor([[1.0, 2.0, 3.0]]), [0])
+    assert batch.process(torch.tensor([[1.0, 2.0, 3.0]]), [1]).tolist() == [[1, 2, 2]]
+
+
+@interpreted
+def test_the_self_check_has_every_primitive_that_the_kernels_run():
+    from samplers.backends.triton.self_check import PROGRAMS
+
+    checked = {type(step) for steps in PROGRAMS for step in steps}
+    assert checked == primitives.KINDS.keys() - set(hooks.backends()["triton"].lacks)
 
 
 def test_a_missing_triton_falls_back(monkeypatch):

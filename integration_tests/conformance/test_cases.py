@@ -9,7 +9,7 @@ import oracle
 import samplers
 from integration_tests.conformance import cases, checks, tokens, traces
 from integration_tests.conformance.driver import Reply
-from samplers import hooks
+from samplers.chain.registry import known_samplers
 
 
 def by_the_oracle(request):
@@ -26,7 +26,7 @@ def test_every_built_in_sampler_has_a_case():
     chains = [case.chain for case in [*cases.CASES, *map(traces.with_loggers, cases.TRACED)]]
     used = {type(sampler) for chain in chains for sampler in samplers.parse(chain)}
     built_in = {
-        kind for kind in hooks.samplers().values() if kind.__module__.startswith("samplers")
+        kind for kind in known_samplers().values() if kind.__module__.startswith("samplers")
     }
     assert used == built_in
 

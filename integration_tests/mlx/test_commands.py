@@ -11,10 +11,12 @@ import pytest
 from integration_tests.mlx.engine import mlx_lm
 
 # isort: split
+from samplers import hooks
 from samplers.cli import main
 from samplers_mlx import generate_kwargs
 
-MAIN = "from samplers.cli import main; sys.exit(main(sys.argv[1:]))"
+MAIN = "from samplers import hooks
+from samplers.cli import main; sys.exit(main(sys.argv[1:]))"
 
 
 def without(package, code, *arguments):
@@ -56,9 +58,10 @@ def test_mlx_is_the_default_and_uses_the_chat_template(folder, model, tokenizer)
     ],
 )
 def test_the_default_engine(monkeypatch, capsys, installed, engine):
-    engines = {n: lambda _, write, n=n, **__: write(n) for n in ("mlx", "transformers")}
-    monkeypatch.setattr("samplers.hooks.engines", lambda: engines)
-    monkeypatch.setattr("samplers.commands.generate.find_spec", installed.__contains__)
+    for name, real in hooks.engines().items():
+        naming = real._replace(generate=lambda _, write, name=name, **__: write(name))
+        monkeypatch.setitem(hooks.engines(), name, naming)
+    monkeypatch.setattr("samplers_mlx.plugin.find_spec", installed.__contains__)
     assert main(["generate", "Hi"]) == 0
     assert capsys.readouterr().out == engine + "\n"
 

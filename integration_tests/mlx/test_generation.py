@@ -87,10 +87,10 @@ def test_a_draft_model_changes_nothing(model, tokenizer, draft_model, make, run,
 
 @pytest.mark.parametrize("chain", [MIROSTAT, "adaptive_p(0.3)"])
 def test_memory_is_refused_with_a_draft_model(draft_model, make, run, chain):
-    with pytest.raises(SamplerError, match="cannot run with a draft_model"):
+    with pytest.raises(SamplerError, match="Leave out draft_model"):
         make(chain, draft_model=draft_model)
     kwargs = make(chain)
-    with pytest.raises(SamplerError, match="cannot run with a draft_model"):
+    with pytest.raises(SamplerError, match="Leave out draft_model"):
         run(kwargs, draft_model=draft_model)
 
 

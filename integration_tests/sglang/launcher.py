@@ -8,14 +8,15 @@ from pathlib import Path
 
 from sglang.srt.plugins.hook_registry import HookRegistry
 
+import samplers
+
 
 def take_census(*_):
     """If a test has left the file empty, write how many requests the adapter's batches hold."""
     path = Path(os.environ["RIG_CENSUS"])
     if path.exists() and not path.read_text():
         gc.unfreeze()  # what exists at the start is frozen, and hidden from `get_objects`
-        batches = [one for one in gc.get_objects() if type(one).__module__ == "samplers.batch"]
-        batches = [one for one in batches if type(one).__name__ == "Batch"]
+        batches = [one for one in gc.get_objects() if type(one) is samplers.Batch]
         path.write_text(str(sum(len(batch) - (None in batch) for batch in batches)))
 
 

@@ -160,7 +160,8 @@ def test_it_warns_when_a_grammar_is_cut_off(command, letters_folder):
     ],
 )
 def test_only_the_default_chain_loses_dry_under_a_grammar(command, monkeypatch, arguments, chain):
-    monkeypatch.setitem(hooks.engines(), "transformers", lambda _, chain, **__: print(chain))
+    engine = hooks.Engine(lambda _, chain, **__: print(chain))
+    monkeypatch.setitem(hooks.engines(), "transformers", engine)
     assert command(*arguments, "x")[1].strip() == chain
 
 

@@ -2,11 +2,11 @@
 
 import gc
 
-import samplers
+from samplers.toolkit import SlotBatch
 
 
 class Inspection:
     def requests_held(self):
         gc.unfreeze()  # vLLM freezes what exists at its start, which hides it from `get_objects`
         gc.collect()
-        return [len(one) for one in gc.get_objects() if type(one) is samplers.Batch]
+        return [len(one) for one in gc.get_objects() if type(one) is SlotBatch]

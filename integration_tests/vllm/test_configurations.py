@@ -153,7 +153,7 @@ class TestSpeculation(Configuration):
         return not samplers.parse(case.chain).has_memory
 
     def test_a_chain_with_memory_ends_alone(self, server):
-        assert_ends_alone(server, "mirostat()", "cannot follow speculative drafts")
+        assert_ends_alone(server, "mirostat()", "cannot run under speculative decoding")
 
 
 class TestTensorParallel(Configuration):

@@ -10,14 +10,14 @@ from samplers.arrays.numpy_ops import Ops as Ops
 from samplers.errors import SamplerError, quote
 
 _DTYPES = ("float32", "float16", "bfloat16", "float64")
-_NUMPY = Ops()
+NUMPY = Ops()
 
 
 def ops_for(logits: Any) -> Ops:
     """The table for the library and device of `logits`. Refuses anything that cannot be logits."""
     torch, mlx = sys.modules.get("torch"), sys.modules.get("mlx.core")
     if isinstance(logits, np.ndarray):
-        xp = _NUMPY
+        xp = NUMPY
     elif torch is not None and isinstance(logits, torch.Tensor):
         from samplers.arrays.torch_ops import ops_on
 

@@ -124,6 +124,11 @@ class Ops:
         np.maximum.at(result, indices.ravel(), values.ravel())
         return result
 
+    @staticmethod
+    def address(x: Array) -> int:
+        """The address of a NumPy array's data."""
+        return _pointer_at(id(x) + _DATA_FIELD).value
+
     def layout(self, x: Array) -> tuple[int, int, int]:
         """The address of a two-dimensional array on the host, and its two strides in bytes."""
         row, column = x.strides

@@ -1,20 +1,21 @@
 """How primitives run. This module registers the built-in backends and chooses among all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from samplers import hooks
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.backends import triton_support
-from samplers.backends.draw_state import Memory, remembering
-from samplers.backends.interface import Backend, Plan, Row
+from samplers.backends.interface import Backend, Runner
+from samplers.backends.workspace import Workspace
 from samplers.errors import SamplerError, quote, suggestion
+from samplers.primitives import Call, KeepCurvature
 
 
 @hooks.hookimpl
 def register_backends(register: Callable[..., None]) -> None:
-    register("array", Backend(_array_plan, refusal=lambda xp, logits: None, priority=0))
-    register("cpu", Backend(_cpu_plan, _cpu_refusal, priority=2))
-    register("triton", Backend(_triton_plan, triton_support.refusal, priority=1))
+    register("array", Backend(_start_array, refusal=lambda xp, logits: None, priority=0))
+    register("cpu", Backend(_start_cpu, _cpu_refusal, priority=2, lacks=(Call,)))
+    register("triton", Backend(_start_triton, triton_support.refusal, 1, (Call, KeepCurvature)))
 
 
 def check_name(name: str | None) -> None:
@@ -26,7 +27,8 @@ def check_name(name: str | None) -> None:
 
 
 def choose(name: str | None, xp: Ops, logits: Array) -> Backend:
-    known = hooks.backends()
+    """Return the backend of that name, or for None the fastest that takes these logits."""
+    known: dict[str, Backend] = hooks.backends()
     if name is None:
         ranked = sorted(known.values(), key=lambda backend: -backend.priority)
         return next(backend for backend in ranked if not backend.refusal(xp, logits))
@@ -35,22 +37,22 @@ def choose(name: str | None, xp: Ops, logits: Array) -> Backend:
     return known[name]
 
 
-def _array_plan(xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) -> Plan:
-    from samplers.backends.array.plan import ArrayPlan
+def _start_array(xp: Ops, logits: Array, workspace: Workspace) -> Runner:
+    from samplers.backends.array.runner import ArrayRunner
 
-    return remembering(ArrayPlan(xp, rows), xp, rows, memory)
-
-
-def _cpu_plan(xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) -> Plan:
-    from samplers.backends.cpu.runner import CpuPlan
-
-    return remembering(CpuPlan(xp, rows, logits), xp, rows, memory)
+    return ArrayRunner(xp, logits, workspace)
 
 
-def _triton_plan(xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) -> Plan:
-    from samplers.backends.triton.runner import TritonPlan
+def _start_cpu(xp: Ops, logits: Array, workspace: Workspace) -> Runner:
+    from samplers.backends.cpu.runner import CpuRunner
 
-    return TritonPlan(xp, rows, logits, memory)
+    return CpuRunner(xp, logits, workspace)
+
+
+def _start_triton(xp: Ops, logits: Array, workspace: Workspace) -> Runner:
+    from samplers.backends.triton.runner import TritonRunner
+
+    return TritonRunner(xp, logits, workspace)
 
 
 def _cpu_refusal(xp: Ops, logits: Array) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -11,8 +10,8 @@ from numpy.typing import NDArray
 
 from samplers import primitives
 from samplers.backends.token_sets import sorted_set, tabulate
+from samplers.primitives import KINDS, Holds, constraints
 
-KINDS: tuple[Any, ...] = primitives.ALL  # a step's kind is its place here
 UNBOUNDED = 2**62  # stands for None
 
 # What a step needs of a row, each with those before it: the best value, the total weight, the mean.
@@ -20,20 +19,20 @@ UNBOUNDED = 2**62  # stands for None
 _NEEDS: Any = np.arange(3)
 TOP, TOTAL, MEAN = _NEEDS
 
-_SCALARS = {"float": "f8", "int": "i8", "int | None": "i8", "bool": "i8"}
+_SCALARS = {
+    **dict.fromkeys([Holds.NUMBER, Holds.POSITIVE, Holds.NUMBER_OR_INF], "f8"),
+    **dict.fromkeys([Holds.INTEGER, Holds.FLAG], "i8"),
+}
+_FIELDS: dict[Any, dict[str, str]] = {
+    kind: {name: _SCALARS[c.holds] for name, c in constraints(kind).items() if c.holds in _SCALARS}
+    for kind in KINDS
+}
 
 # One record serves every kind: it has each primitive's numbers under their own names. A step's
 # lists of ids lie at `ids[lists:]`, led by their bounds, and its floats at `floats[first:last]`.
 STEP = np.dtype(
     [(name, "i8") for name in ("kind", "needs", "occurrence", "lists", "first", "last")]
-    + list(
-        {
-            field.name: _SCALARS[str(field.type)]
-            for kind in KINDS
-            for field in dataclasses.fields(kind)
-            if field.type in _SCALARS
-        }.items()
-    )
+    + list({name: dtype for fields in _FIELDS.values() for name, dtype in fields.items()}.items())
 )
 
 # The lists of a `PenalizeRepeats`: the one-token breakers; the length of the longest rest; for each
@@ -48,17 +47,18 @@ class Code(NamedTuple):
     floats: NDArray[np.float64]
 
 
-def encode(steps: tuple[Any, ...]) -> Code:
+def encode(steps: tuple[Any, ...], earlier_ceilings: int) -> Code:
+    """Return a record for each step, with the ids and floats of their lists end to end."""
     records = np.zeros(len(steps), STEP)
     ids: list[Any] = [np.zeros(0, np.int64)]
     floats: list[float] = []
-    for place, (record, step) in enumerate(zip(records, steps, strict=True)):
-        for field in dataclasses.fields(step):
-            if field.type in _SCALARS:
-                value = getattr(step, field.name)
-                record[field.name] = UNBOUNDED if value is None else value
-        record["kind"], record["needs"] = KINDS.index(type(step)), _needs_of(step)
-        record["occurrence"] = np.count_nonzero(records["kind"][:place] == record["kind"])
+    for record, step in zip(records, steps, strict=True):
+        for name in _FIELDS[type(step)]:
+            value = getattr(step, name)
+            record[name] = UNBOUNDED if value is None else value
+        record["kind"], record["needs"] = KINDS[type(step)], _needs_of(step)
+        record["occurrence"] = earlier_ceilings
+        earlier_ceilings += isinstance(step, primitives.Ceiling)
         record["lists"], record["first"] = sum(map(len, ids)), len(floats)
         lists, numbers = _lists_of(step)
         ids += [np.cumsum([len(lists) + 1, *map(len, lists)]), *filter(len, lists)]

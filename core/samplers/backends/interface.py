@@ -1,110 +1,77 @@
-"""What a backend is given, and what it must offer."""
+"""What a backend is given, and what it must offer.
+
+A backend's `Runner` keeps a table with an `Entry` for each slot. It is told of the entries that
+change, and a step then only names the slot of each row.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
-from samplers import limits
+import numpy as np
+
 from samplers.arrays import Array, Ops
-from samplers.history import History
-from samplers.primitives import Ban, Call, Draw, HistoryEdit, Mask, Observe, Observer, Primitive
+from samplers.backends.program import EMPTY, Program
+from samplers.backends.rows import Rows
+from samplers.backends.workspace import Workspace
 
-if TYPE_CHECKING:
-    from samplers.backends.draw_state import Memory
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Program:
-    """A lowered chain. Requests with one chain share it, so what a backend derives is shared."""
-
-    steps: tuple[Primitive, ...]
-    greedy: bool
-    mask: Mask | None = None  # acts before the steps
-    taps: tuple[Tap, ...] = ()  # no concern of a backend's. If any, the last is at the end
-
-    @classmethod
-    def of(cls, lowered: Sequence[Primitive], greedy: bool) -> Program:
-        mask = next((step for step in lowered if isinstance(step, Mask)), None)
-        steps = tuple(step for step in lowered if not isinstance(step, Mask | Observe))
-        if not any(isinstance(step, Observe) for step in lowered):
-            return cls(steps, greedy, mask)
-        taps, here = [], Tap(None, cls((), greedy), None)
-        for step in lowered:
-            if isinstance(step, Observe):
-                taps.append(here._replace(observer=step.observer))
-            else:
-                draw = step if isinstance(step, Draw) else here.draw
-                done = here.before.steps + (() if step is mask or step is draw else (step,))
-                here = Tap(None, cls(done, greedy, mask), draw)
-        return cls(steps, greedy, mask, (*taps, here))
-
-    @functools.cached_property
-    def reach(self) -> int:
-        """How many of the newest tokens it may read."""
-        return max(map(_reach, self.steps), default=0)
-
-    @functools.cached_property
-    def has_calls(self) -> bool:
-        """If so, a backend is given only the parts between them."""
-        return any(isinstance(step, Call) for step in self.steps)
-
-    @property
-    def draw(self) -> Draw | None:
-        last = self.steps[-1] if self.steps else None
-        return last if isinstance(last, Draw) else None
+# The bits of a step's task. They are plain integers, since an enum's arithmetic is slow.
+RUN = 1  # run each row's program
+WRITE = 2  # and leave the result in the logits
+DRAW = 4  # draw a token from the result
+PROCESS = RUN | WRITE
 
 
-class Tap(NamedTuple):
-    """A place in a program."""
+class Entry(NamedTuple):
+    """What a backend knows of the request in one slot."""
 
-    observer: Observer | None
-    before: Program  # all that precedes it, but for a draw
-    draw: Draw | None  # if one precedes it
-
-
-def _reach(step: Primitive) -> int:
-    if isinstance(step, HistoryEdit | Call):
-        return limits.INTEGER if step.window is None else step.window
-    return limits.SEQUENCE if isinstance(step, Ban) else 0
-
-
-class Row(NamedTuple):
     program: Program
     key: tuple[int, int]  # of the random streams
-    slot: int  # in the `Memory`, or 0 if the program has no `Draw`
+    ring: int  # in the `DrawState`, or 0 if the program has no `Draw`
+
+
+VACANT = Entry(EMPTY, (0, 0), 0)
 
 
 class Masks(NamedTuple):
-    """One step's masks, in the logits' memory: `table[entries[i]]` for the `i`-th row with one."""
+    """Masks for some rows of a step: `table[entries[i]]` is that of the row `rows[i]`."""
 
     table: Array  # int32, `[any number, words]`. It allows no token past its end
     entries: Array
+    rows: Array
+    end_tokens: Array
 
 
-def constrained(rows: Sequence[Row]) -> list[tuple[int, int]]:
-    """The number and the end token of each row with a mask."""
-    return [(n, row.program.mask.end_token) for n, row in enumerate(rows) if row.program.mask]
+class Runner(Protocol):
+    """Runs steps for one batch, on logits of one library, device, dtype and vocabulary."""
 
+    def assign(self, entries: Mapping[int, Entry]) -> None:
+        """Write these slots of the table. Every slot of a step has been assigned before it."""
 
-class Plan(Protocol):
-    """A backend's preparation for some rows, kept until the rows or the kind of logits change.
+    def run(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
+        """Return the drawn tokens if the task has `DRAW`, and otherwise the logits.
 
-    The logits have at least one row, and every field of the history is filled in. `process` and
-    `sample` may write to the logits. A row with no live token draws -1. If the same `History`
-    object comes again, only the values in its arrays and its `max_length` have changed.
-    """
+        There is at least one row. Only a task with `RUN` may write to the logits. A row with no
+        live token draws -1. Each of `masks` must be applied before the next is asked for. On the
+        host, there is at most one.
+        """
 
-    def process(self, logits: Array, history: History, masks: Masks | None) -> Array: ...
-
-    def draw(self, logits: Array, history: History) -> Array: ...
-
-    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array: ...
+    def reserve(self) -> None:
+        """Take now all the working memory that any step can need."""
 
 
 class Backend(NamedTuple):
-    plan: Callable[[Ops, Sequence[Row], Array, Memory], Plan]  # for such logits as those
+    start: Callable[[Ops, Array, Workspace], Runner]  # for such logits as those
     refusal: Callable[[Ops, Array], str | None]  # why it cannot take these logits, if it cannot
     priority: int  # the highest that takes the logits is the default
+    lacks: tuple[type, ...] = ()  # the primitives that `array` must run for it
+
+
+def with_room(table: Any, slots: int, filler: Any = 0) -> Any:
+    """Return a NumPy table that has at least `slots` rows: `table` itself, or a longer copy."""
+    if len(table) >= slots:
+        return table
+    longer = np.empty((max(slots, 2 * len(table)), *table.shape[1:]), table.dtype)
+    longer[: len(table)], longer[len(table) :] = table, filler
+    return longer

@@ -8,8 +8,8 @@ A random word is a function of (seed, output position, counter) in 32-bit arithm
 
 A draw uses one word for each token, with the token's id as the counter. The token with the highest
 `p / -ln(1 - u)` wins, where `u = ((word >> 1) + 0.5) / 2**31`. Unlike a search through a running
-sum, that race hardly ever turns on how a backend rounds. The `i`-th `Ceiling` of a chain, from 0,
-uses the counter `-1 - i`.
+sum, this Gumbel-max draw hardly ever turns on how a backend rounds. The `i`-th `Ceiling` of a
+chain, from 0, uses the counter `-1 - i`.
 """
 
 import hashlib
@@ -26,11 +26,16 @@ MULTIPLIERS = (0x7FEB352D, 0x846CA68B - 2**32)  # as int32, which every array li
 BELOW_ONE = 1 - 2**-24  # `u` is capped here, since float32 would round it up to 1
 
 
-def key_of(seed: Any) -> tuple[int, int]:
-    """Two int32 words. They are hashed, so that neighbouring seeds give unrelated streams."""
+def checked_seed(seed: Any) -> int:
+    """Return a seed that is not None as an `int`, or refuse it."""
     try:
-        number = secrets.randbits(64) if seed is None else operator.index(seed) % 2**64
+        return operator.index(seed)
     except TypeError:
         raise SamplerError(f"seed must be an integer or None; got {quote(seed)}.") from None
+
+
+def key_of(seed: Any) -> tuple[int, int]:
+    """Return two int32 words. They are hashed, so neighbouring seeds give unrelated streams."""
+    number = secrets.randbits(64) if seed is None else checked_seed(seed) % 2**64
     first, second = struct.unpack("<ii", hashlib.sha256(number.to_bytes(8, "little")).digest()[:8])
     return first, second

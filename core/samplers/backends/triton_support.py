@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 from samplers.arrays import Array, Ops, dtype_name
+from samplers.errors import BackendWarning
 
 _faults: dict[Any, str | None] = {}
 
@@ -14,22 +15,21 @@ _faults: dict[Any, str | None] = {}
 def refusal(xp: Ops, logits: Array) -> str | None:
     device = getattr(getattr(logits, "device", None), "type", None)
     # The interpreter runs on the host, where it could not follow the kernels' device addresses.
-    is_interpreted = _is_interpreted()
-    if device != ("cpu" if is_interpreted else "cuda"):
+    if device != ("cpu" if is_interpreted() else "cuda"):
         return "takes only CUDA tensors, or CPU tensors under TRITON_INTERPRET=1"
     if dtype_name(logits) == "float64":
         return "does not compute in float64"
     kind = logits.device, logits.dtype, logits.shape[1] % 16 == 0  # each has its own kernels
     if kind not in _faults:
         has_warned = any(fault and other[0] == logits.device for other, fault in _faults.items())
-        fault = _faults[kind] = _find_fault(xp, logits, checks=not is_interpreted)
+        fault = _faults[kind] = _find_fault(xp, logits, checks=not is_interpreted())
         if fault and not has_warned:
             message = f"The triton backend {fault}, so the slower array backend is the default."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warnings.warn(message, BackendWarning, stacklevel=2)
     return _faults[kind]
 
 
-def _is_interpreted() -> bool:
+def is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 

@@ -2,50 +2,23 @@
 
 from __future__ import annotations
 
-import weakref
+import operator
+import struct
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from samplers import backends
 from samplers.arrays import Ops, ops_for
-from samplers.backends.draw_state import Memory
-from samplers.backends.interface import Masks, Plan, Program, Row
-from samplers.backends.randomness import key_of
-from samplers.batch.calls import plan_for
-from samplers.batch.masks.masker import Constraint, Masker
-from samplers.batch.masks.table import MaskTable
-from samplers.batch.observers import Watch, Watched, new_name
-from samplers.batch.token_store import Tape, TokenStore, as_tokens
-from samplers.chain import Chain
-from samplers.chain.lowering import lower
+from samplers.backends.interface import DRAW, PROCESS, RUN
+from samplers.backends.rows import Rows, Slots
+from samplers.batch.step import Stepper, check_shape
+from samplers.batch.token_store import TokenStore, as_tokens
 from samplers.errors import NoLiveTokenError, SamplerError, quote
-from samplers.history import Completer, History
+from samplers.history import History, HistoryChecker
 from samplers.reading import ChainLike, parse
-from samplers.vocabulary import Vocabulary, known_end_tokens
-from samplers.vocabulary.token_index import check_tokenizer
 
 Tokens = Iterable[int]
-
-
-class _Request(NamedTuple):
-    row: Row
-    tape: Tape
-    constraint: Constraint | None
-    watched: Watched | None
-
-
-class _Lineup(NamedTuple):
-    """All that a step can reuse while the same requests come in the same order."""
-
-    signature: tuple[Any, ...]
-    xp: Ops
-    plan: Plan
-    tapes: list[Tape]
-    reads_tokens: bool
-    masker: Masker | None
-    watch: Watch | None
 
 
 class Batch:
@@ -58,15 +31,11 @@ class Batch:
     """
 
     def __init__(self, tokenizer: Any = None, backend: str | None = None) -> None:
-        if tokenizer is not None:
-            check_tokenizer(tokenizer)
-        backends.check_name(backend)
-        self._tokenizer, self._backend = tokenizer, backend
-        self._requests: dict[Hashable, _Request] = {}
-        self._programs: weakref.WeakValueDictionary[Any, Program] = weakref.WeakValueDictionary()
-        self._store, self._memory, self._complete = TokenStore(), Memory(), Completer()
-        self._mask_table = MaskTable()
-        self._lineup: _Lineup | None = None
+        self._stepper, self._store = Stepper(tokenizer, backend), TokenStore()
+        self._check_history = HistoryChecker()
+        self._slots: dict[Hashable, int] = {}
+        self._vacant, self._slot_count = list[int](), 0
+        self._all_slots: Slots | None = None  # in the order of `add`
 
     def add(
         self,
@@ -85,45 +54,58 @@ class Batch:
         `name` is what a trace calls the request; the default is a new one at each `add`.
         """
         try:
-            is_taken = key in self._requests
+            is_taken = key in self._slots
         except TypeError:
             raise SamplerError(f"A key must be hashable; got {quote(key)}.") from None
         if is_taken:
             raise SamplerError(f"The key {quote(key)} is in use. To reuse it, remove it first.")
-        if not isinstance(name, str | None):
-            raise SamplerError(f"name must be text or None; got {quote(name)}.")
-        chain, vocabulary = parse(chain), Vocabulary(self._tokenizer, end_tokens)
-        program, random_key = self._program(chain, vocabulary), key_of(seed)
-        constraint = Constraint(program.mask) if program.mask else None
-        tape = self._store.add(as_tokens("prompt", prompt), as_tokens("output", output))
-        row = Row(program, random_key, self._memory.take_slot() if program.draw else 0)
-        watched = Watched(name or new_name(), chain, vocabulary, row) if program.taps else None
-        self._requests[key] = _Request(row, tape, constraint, watched)
-        self._lineup = None
+        tokens = as_tokens("prompt", prompt), as_tokens("output", output)
+        if not self._vacant:
+            self._slot_count += 1
+            self._vacant.append(self._slot_count - 1)
+        slot = self._vacant[-1]
+        compiled = self._stepper.add(slot, chain, seed, end_tokens, name)
+        self._store.add(slot, *tokens, reads_tokens=compiled.program.reach > 0)
+        self._all_slots = None
+        self._slots[key] = self._vacant.pop()
 
     def extend(self, key: Hashable, tokens: Tokens) -> None:
         """Append the tokens that the engine chose to a request's output."""
-        self._store.append(self._request(key).tape, as_tokens("tokens", tokens))
+        self._store.append(self._slot(key), as_tokens("tokens", tokens))
+
+    def extend_all(self, tokens: Tokens, keys: Iterable[Hashable] | None = None) -> None:
+        """Append `tokens[i]` to the output of `keys[i]`, far faster than a loop of `extend`.
+
+        By default the keys are all those held, in the order of `add`. A key may not repeat.
+        """
+        slots, new = self._slots_of(keys), as_tokens("tokens", tokens)
+        if len(new) != len(slots):
+            raise SamplerError(
+                f"tokens has {len(new)} entries for {len(slots)} requests. "
+                "Pass keys= to name the request of each token."
+            )
+        if keys is not None and len(slots) > 1 and np.bincount(slots).max() > 1:
+            raise SamplerError("A key is given twice. Use extend to append several tokens to one.")
+        self._store.append_each(slots, new)
 
     def rewind(self, key: Hashable, length: int) -> None:
         """Keep only the first `length` tokens of a request's output."""
-        tape = self._request(key).tape
-        most = tape.length - tape.prompt_length
+        slot = self._slot(key)
+        most = self._store.output_length(slot)
         if not isinstance(length, int | np.integer) or not 0 <= length <= most:
             raise SamplerError(
                 f"length must be an integer from 0 to {most}, the length of the output; "
                 f"got {quote(length)}."
             )
-        self._store.truncate(tape, tape.prompt_length + int(length))
+        self._store.rewind(slot, int(length))
 
     def remove(self, key: Hashable) -> None:
         """Forget a request."""
-        request = self._request(key)
-        self._store.remove(request.tape)
-        if request.row.slot:
-            self._memory.free(request.row.slot)
-        del self._requests[key]
-        self._lineup = None
+        slot, self._all_slots = self._slot(key), None
+        del self._slots[key]
+        self._store.remove(slot)
+        self._stepper.clear(slot)
+        self._vacant.append(slot)
 
     def process(
         self,
@@ -134,11 +116,7 @@ class Batch:
         history: History | None = None,
     ) -> Any:
         """Run each row's chain, in place where the array allows. Dropped tokens become `-inf`."""
-        lineup = self._line_up(logits, keys)
-        if not lineup.tapes:
-            return logits
-        inputs = self._inputs(lineup, logits, drafts, history)
-        return lineup.plan.process(lineup.xp.writable(logits), *inputs)
+        return self._step(PROCESS, logits, keys, drafts, history)
 
     def draw(
         self,
@@ -152,11 +130,7 @@ class Batch:
 
         A row with no live token raises `NoLiveTokenError` on the host, and gives -1 on a device.
         """
-        lineup = self._line_up(logits, keys)
-        if not lineup.tapes:
-            return lineup.xp.zeros(0, "int64")
-        history = self._history_for(lineup, _as_drafts(drafts, len(lineup.tapes)), history)
-        return _checked(lineup.xp, lineup.plan.draw(logits, history))
+        return self._step(DRAW, logits, keys, drafts, history)
 
     def sample(
         self,
@@ -165,98 +139,80 @@ class Batch:
         *,
         drafts: Sequence[Tokens] | None = None,
         history: History | None = None,
+        write: bool = True,
     ) -> Any:
-        """`process` and `draw` in one pass. Like `process`, it writes to `logits` if it can."""
-        lineup = self._line_up(logits, keys)
-        if not lineup.tapes:
-            return lineup.xp.zeros(0, "int64")
-        inputs = self._inputs(lineup, logits, drafts, history)
-        return _checked(lineup.xp, lineup.plan.sample(lineup.xp.writable(logits), *inputs))
+        """Run each row's chain and draw a token id from the result, as `process` and `draw` would.
+
+        With `write=False` it draws the same tokens sooner, and leaves any values in `logits`.
+        """
+        return self._step((PROCESS if write else RUN) | DRAW, logits, keys, drafts, history)
 
     def forced(self, key: Hashable) -> list[int]:
-        """Tokens that a request's grammar forces next, for a loop that can skip their steps.
+        """Return the tokens that a request's grammar forces next, for a loop that can skip them.
 
         It goes by the tokens given to `add` and `extend`, and extends nothing.
         """
-        request = self._request(key)
-        if request.constraint is None:
-            return []
-        if self._lineup and self._lineup.masker:
-            self._lineup.masker.forget_outputs()
-        return request.constraint.forced(*self._store.outputs([request.tape]))
+        slot = self._slot(key)
+        return self._stepper.masker.forced(slot, self._store.get(slot))
+
+    def reserve(self, logits: Any) -> None:
+        """Take now all the device memory that a step on such logits can need, for any batch size.
+
+        That is at most 512 MiB. A server calls this before it gives what is left to its cache.
+        """
+        self._stepper.reserve(logits)
 
     def __contains__(self, key: Hashable) -> bool:
-        return key in self._requests
+        return key in self._slots
 
     def __len__(self) -> int:
-        return len(self._requests)
+        return len(self._slots)
 
     def __reduce__(self) -> NoReturn:
         raise SamplerError("A Batch cannot be copied or pickled. Add the requests to a new one.")
 
-    def _request(self, key: Hashable) -> _Request:
+    def _step(self, task: int, logits: Any, keys: Any, drafts: Any, history: History | None) -> Any:
+        xp = self._stepper.prepare(logits)
+        if keys is not None or (slots := self._all_slots) is None:
+            slots = self._slots_of(keys)
+        count = len(slots)
+        if logits.shape[0] != count:
+            raise SamplerError(
+                f"logits has {len(logits)} rows for {count} requests. "
+                "Pass keys= to name the request of each row."
+            )
+        if not count:
+            return xp.zeros(0, "int64") if task & DRAW else logits
+        if history is None:
+            rows = self._store.rows(
+                xp, slots, None if drafts is None else _as_drafts(drafts, count)
+            )
+        elif drafts is None:
+            rows = Rows(slots, self._check_history(history, count))
+        else:
+            raise SamplerError("Pass drafts= or history=, not both: a History has its own drafts.")
+        result = self._stepper.run(task, logits, rows)
+        return _checked(xp, result) if task & DRAW else result
+
+    def _slot(self, key: Hashable) -> int:
         try:
-            return self._requests[key]
+            return self._slots[key]
         except (KeyError, TypeError):
             raise SamplerError(f"No request has the key {quote(key)}. Add it first.") from None
 
-    def _program(self, chain: Chain, vocabulary: Vocabulary) -> Program:
-        signature = chain, known_end_tokens(vocabulary)
-        program = self._programs.get(signature)
-        if program is None:
-            program = self._programs[signature] = Program.of(lower(chain, vocabulary), chain.greedy)
-        return program
-
-    def _line_up(self, logits: Any, keys: Any) -> _Lineup:
-        if keys is not None:
-            keys = _as_keys(keys)
-        try:
-            kind = type(logits), logits.shape, logits.dtype, getattr(logits, "device", None)
-        except AttributeError:
-            kind = None  # refused below
-        lineup = self._lineup
-        if lineup is None or lineup.signature != (kind, keys):
-            xp = ops_for(logits)
-            requests = list(self._requests.values() if keys is None else map(self._request, keys))
-            _check_shape(logits, len(requests))
-            rows, tapes = [r.row for r in requests], [r.tape for r in requests]
-            # No backend need prepare for a batch without rows.
-            plan = plan_for(self._backend if rows else "array", xp, rows, logits, self._memory)
-            reads_tokens = any(row.program.reach for row in rows)
-            constraints = [request.constraint for request in requests]
-            masker = Masker(xp, constraints, self._mask_table) if any(constraints) else None
-            watched = [request.watched for request in requests]
-            watch = Watch(xp, rows, watched, self._backend, self._memory) if any(watched) else None
-            lineup = _Lineup((kind, keys), xp, plan, tapes, reads_tokens, masker, watch)
-            self._lineup = lineup
-        return lineup
-
-    def _inputs(
-        self, lineup: _Lineup, logits: Any, drafts: Any, given: History | None
-    ) -> tuple[History, Masks | None]:
-        if drafts is not None:
-            drafts = _as_drafts(drafts, len(lineup.tapes))
-        history = self._history_for(lineup, drafts, given)
-        if lineup.masker is None:
-            masks = None
-        elif given is not None:
-            masks = lineup.masker.from_history(history)
-        else:
-            masks = lineup.masker.from_outputs(self._store.outputs(lineup.tapes), drafts)
-        if lineup.watch:
-            lineup.watch.look(logits, history, masks, None if given else self._store.on_host)
-        return history, masks
-
-    def _history_for(self, lineup: _Lineup, drafts: Any, given: History | None) -> History:
-        if given is not None:
-            if drafts is not None:
-                raise SamplerError(
-                    "Pass drafts= or history=, not both: a History has its own drafts."
-                )
-            return self._complete(given, len(lineup.tapes))
-        if drafts is not None:
-            return self._store.history_with(lineup.xp, lineup.tapes, lineup.reads_tokens, drafts)
-        return self._store.history(lineup.xp, lineup.tapes, lineup.reads_tokens)
+    def _slots_of(self, keys: Any) -> Slots:
+        """Return the slot of each key, or for None of every request in the order of `add`."""
+        if keys is None:
+            if self._all_slots is None:
+                self._all_slots = _as_array(self._slots.values())
+            return self._all_slots
+        keys = keys if type(keys) is list else _as_list(keys)
+        if len(keys) > 1:
+            try:
+                return _as_array(operator.itemgetter(*keys)(self._slots))
+            except (KeyError, TypeError):
+                pass  # the slower way names the key
+        return np.array(list(map(self._slot, keys)), np.int64)
 
 
 def apply(
@@ -276,7 +232,7 @@ def apply(
     entry per row.
     """
     xp = ops_for(logits)
-    _check_shape(logits)
+    check_shape(logits)
     rows = len(logits)
     columns = zip(
         _one_per_row("chains", chains, rows)
@@ -293,18 +249,21 @@ def apply(
     return batch.process(xp.copy(logits))
 
 
-def _as_keys(keys: Any) -> tuple[Hashable, ...]:
+def _as_array(slots: Any) -> Slots:
+    """This takes half the time that NumPy would."""
+    return np.frombuffer(struct.pack(f"{len(slots)}q", *slots), np.int64)
+
+
+def _as_list(keys: Any) -> list[Hashable]:
     try:
-        return tuple(keys.tolist() if hasattr(keys, "tolist") else keys)
+        return list(keys.tolist() if hasattr(keys, "tolist") else keys)
     except TypeError:
         raise SamplerError(
             f"keys must be a list with a key for each row; got {quote(keys)}."
         ) from None
 
 
-def _as_drafts(drafts: Any, rows: int) -> list[Any] | None:
-    if drafts is None:
-        return None
+def _as_drafts(drafts: Any, rows: int) -> list[Any]:
     return [as_tokens("each row's drafts", row) for row in _one_per_row("drafts", drafts, rows)]
 
 
@@ -316,22 +275,11 @@ def _one_per_row(argument: str, values: Any, rows: int) -> Any:
     return values
 
 
-def _check_shape(logits: Any, requests: int | None = None) -> None:
-    if logits.ndim != 2 or (len(logits) and not logits.shape[1]):
-        raise SamplerError(
-            f"logits must have the shape [batch, vocab], with at least one token; got "
-            f"{list(logits.shape)}. For a single row, pass logits[None]."
-        )
-    if requests is not None and len(logits) != requests:
-        raise SamplerError(
-            f"logits has {len(logits)} rows for {requests} requests. "
-            "Pass keys= to name the request of each row."
-        )
-
-
 def _checked(xp: Ops, tokens: Any) -> Any:
     if xp.on_host and -1 in (drawn := tokens.tolist()):
-        raise NoLiveTokenError(
+        error = NoLiveTokenError(
             f"Row {drawn.index(-1)} has no token to draw: all its logits are -inf or NaN."
         )
+        error.tokens = tokens
+        raise error
     return tokens

@@ -1,147 +1,191 @@
-"""The tokens of a `Batch`'s own requests, end to end in one array, and its copy on a device."""
+"""The tokens of a `Batch`'s own requests, in blocks of one array, and its copy on a device."""
 
 from __future__ import annotations
 
 import array
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from samplers.arrays import Ops
+from samplers.backends.interface import with_room
+from samplers.backends.rows import Rows, Slots, StoredRows
+from samplers.batch.blocks import Blocks
 from samplers.errors import SamplerError, quote
-from samplers.history import History
+from samplers.history import FullHistory
 
-_SPARE = 64  # free places after a request's tokens, at least
-_NONE_HELD = None, None
-
-
-class Tape:
-    """Where one request's tokens lie in the store."""
-
-    __slots__ = ("length", "prompt_length", "room", "start", "uploaded")
-
-    def __init__(self, prompt_length: int) -> None:
-        self.prompt_length = prompt_length
-        self.start = self.length = self.room = self.uploaded = 0
+_SMALLEST_BLOCK = 256
+_LONG_RUN = 1024  # new tokens of one request that go to a device in a copy of their own
+_NO_DRAFTS = np.zeros(0, np.int64)
+_CONSTANTS = {"slots": 0, "draft_starts": 0, "draft_ends": 0}
 
 
 class TokenStore:
+    """Each slot has a block of the array, and these places in it."""
+
     def __init__(self) -> None:
-        self._tapes: set[Tape] = set()
-        self._mirror_ops: Ops | None = None
-        self._mirror: Any = None  # the tokens on a device
-        self._held: tuple[Any, Any] = _NONE_HELD  # the last rows asked for, and their history
-        self._has_changed = False
-        self._replace(np.zeros(1, np.int64))
+        self._blocks, self._tokens = Blocks(), np.zeros(0, np.int64)
+        self._starts, self._prompt_ends, self._ends = np.zeros((3, 0), np.int64)
+        self._limits = np.zeros(0, np.int64)  # where its block ends
+        self._uploaded = np.zeros(0, np.int64)  # how far the device has its tokens
+        self._reads_tokens = np.zeros(0, bool)  # if not, a device does not get them
+        self._longest = 0
+        self._mirror: tuple[Ops | None, Any] = None, None  # the array on a device
+        self._last: tuple[Ops, bytes, Rows] | None = None  # for a device, until a token changes
+        self._make_views()
 
-    def add(self, prompt: array.array[int], output: array.array[int]) -> Tape:
-        tape = Tape(len(prompt))
-        self._tapes.add(tape)
-        self.append(tape, prompt + output)
-        return tape
+    def add(
+        self, slot: int, prompt: array.array[int], output: array.array[int], reads_tokens: bool
+    ) -> None:
+        if slot >= len(self._reads_tokens):
+            for name in "_starts", "_prompt_ends", "_ends", "_limits", "_uploaded", "_reads_tokens":
+                setattr(self, name, with_room(getattr(self, name), slot + 1))
+            self._make_views()
+        self._reads_tokens[slot] = reads_tokens
+        self._place(slot, prompt + output, len(prompt), len(prompt) + len(output))
 
-    def append(self, tape: Tape, tokens: array.array[int]) -> None:
-        length = tape.length + len(tokens)
-        if length > tape.room:
-            self._move(tape, room=length + length // 4 + _SPARE)
-        self._cells[tape.start + tape.length : tape.start + length] = tokens
-        tape.length, self._has_changed = length, True
+    def remove(self, slot: int) -> None:
+        start = self._start_of[slot]
+        self._blocks.give_back(start, self._limit_of[slot] - start)
 
-    def truncate(self, tape: Tape, length: int) -> None:
-        tape.length, self._has_changed = length, True
-        tape.uploaded = min(tape.uploaded, length)
+    def append(self, slot: int, tokens: array.array[int]) -> None:
+        if self._end_of[slot] + len(tokens) > self._limit_of[slot]:
+            self._move(slot, len(tokens))
+        end, self._last = self._end_of[slot], None
+        self._cells[end : end + len(tokens)] = tokens
+        self._end_of[slot] = end + len(tokens)
 
-    def remove(self, tape: Tape) -> None:
-        self._tapes.remove(tape)
+    def append_each(self, slots: Slots, tokens: array.array[int]) -> None:
+        """Append `tokens[i]` to the output in `slots[i]`. No slot may repeat."""
+        ends, self._last = self._ends[slots], None
+        if (is_full := ends == self._limits[slots]).any():
+            for slot in slots[is_full].tolist():
+                self._move(slot, 1)
+            ends = self._ends[slots]
+        self._tokens[ends] = tokens
+        self._ends[slots] = ends + 1
 
-    def history(self, xp: Ops, tapes: list[Tape], with_tokens: bool) -> History:
-        """The rows' history in `xp`'s memory. On the host, a steady step only moves its ends."""
-        held_tapes, history = self._held
-        if tapes is not held_tapes or (self._has_changed and not xp.on_host):
-            history = self.history_with(xp, tapes, with_tokens, drafts=())
-            self._held = tapes, history
-        elif self._has_changed:
-            history.ends[:] = [tape.start + tape.length for tape in tapes]
-            history.max_length = [tape.length for tape in tapes]
-        self._has_changed = False
-        return history
+    def output_length(self, slot: int) -> int:
+        return self._end_of[slot] - self._prompt_end_of[slot]
 
-    @property
-    def on_host(self) -> Any:
-        """The `tokens` of its histories. A device gets only those that some chain reads."""
-        return self._tokens[None]
+    def rewind(self, slot: int, length: int) -> None:
+        end, self._last = self._prompt_end_of[slot] + length, None
+        self._uploaded_of[slot] = min(self._uploaded_of[slot], end)
+        self._end_of[slot] = end
 
-    def outputs(self, tapes: list[Tape]) -> list[Any]:
-        """Views on the host, which hold until the next change."""
-        return [self._cells[t.start + t.prompt_length : t.start + t.length] for t in tapes]
+    def get(self, slot: int) -> Any:
+        """Return a view of a slot's output, which holds until the next change."""
+        return self._cells[self._prompt_end_of[slot] : self._end_of[slot]]
 
-    def history_with(
-        self, xp: Ops, tapes: list[Tape], with_tokens: bool, drafts: Sequence[array.array[int]]
-    ) -> History:
-        """A new history with each row's drafts. One copy takes a device all that it lacks."""
-        rows = len(tapes)
-        lengths = [tape.length for tape in tapes]
-        draft_ends = list(itertools.accumulate(map(len, drafts)))
-        columns = [
-            [tape.start for tape in tapes],
-            [tape.start + tape.prompt_length for tape in tapes],
-            [tape.start + tape.length for tape in tapes],
-            *([[0, *draft_ends[:-1]], draft_ends, *drafts] if drafts else []),
-        ]
-        table = np.array([*itertools.chain(*columns), *[0] * rows], np.int64)
-        tokens = self._tokens
+    def rows(self, xp: Ops, slots: Slots, drafts: Sequence[array.array[int]] | None) -> Rows:
+        """Return the rows for these slots, with their tokens where `xp` can read them."""
+        if drafts is None:
+            if xp.on_host:
+                return StoredRows(slots, self._by_slot, self)
+            if self._last and self._last[:2] == (xp, slots.tobytes()):
+                return self._last[2]
+        starts, ends = self._starts[slots], self._ends[slots]
+        counts = np.fromiter(map(len, drafts), np.int64) if drafts else 0
+        columns = [slots, 0 * slots, starts, self._prompt_ends[slots], ends]
+        if drafts:
+            draft_ends = np.cumsum(counts)
+            columns += [draft_ends - counts, draft_ends, np.frombuffer(b"".join(drafts), np.int64)]
+        tokens, table = self._tokens, np.concatenate(columns)
         if not xp.on_host:
-            tokens, table = self._upload(xp, tapes if with_tokens else [], table)
-        zeros = table[-rows:]
-        return History(
+            tokens, table = self._upload(xp, slots[self._reads_tokens[slots]], table)
+        size = len(slots)
+        fields = [table[at * size : (at + 1) * size] for at in range(7 if drafts else 5)]
+        history = FullHistory(
             tokens[None],
-            slots=zeros,
-            starts=table[:rows],
-            prompt_ends=table[rows : 2 * rows],
-            ends=table[2 * rows : 3 * rows],
-            draft_starts=table[3 * rows : 4 * rows] if drafts else zeros,
-            draft_ends=table[4 * rows : 5 * rows] if drafts else zeros,
-            drafts=table[5 * rows : -rows],
-            max_length=list(map(operator.add, lengths, map(len, drafts))) if drafts else lengths,
+            slots=fields[1],
+            starts=fields[2],
+            prompt_ends=fields[3],
+            ends=fields[4],
+            draft_starts=fields[5 if drafts else 1],
+            draft_ends=fields[6 if drafts else 1],
+            drafts=table[7 * size :],
+            max_length=ends - starts + counts,
         )
+        rows = Rows(slots, history)
+        rows.outputs, rows.drafts, rows.host_tokens = self, drafts, self._tokens[None]
+        if not xp.on_host:
+            rows.device_slots = fields[0]
+            self._last = None if drafts else (xp, slots.tobytes(), rows)
+        return rows
 
-    def _upload(self, xp: Ops, tapes: list[Tape], table: Any) -> tuple[Any, Any]:
-        if self._mirror_ops is not xp:
-            self._mirror_ops, self._mirror = xp, xp.zeros(len(self._tokens), "int64")
-            for tape in self._tapes:
-                tape.uploaded = 0
-        tapes = list(dict.fromkeys(tapes))
-        ends = [tape.start + tape.length for tape in tapes]
-        counts = [tape.length - tape.uploaded for tape in tapes]
-        new, lacking = sum(counts), np.array(counts, np.int64)
-        places = np.arange(new) + np.repeat(np.array(ends, np.int64) - lacking.cumsum(), lacking)
+    def _upload(self, xp: Ops, slots: Slots, table: Any) -> tuple[Any, Any]:
+        """Return the tokens and `table` on the device. One copy takes it a usual step's news."""
+        mirror = self._mirror_on(xp)
+        for slot in set(slots[self._ends[slots] - self._uploaded[slots] > _LONG_RUN].tolist()):
+            run = slice(self._uploaded_of[slot], self._end_of[slot])
+            mirror = xp.put(mirror, run, xp.upload(self._tokens[run]))
+            self._mirror, self._uploaded_of[slot] = (xp, mirror), run.stop
+        ends = self._ends[slots]
+        lacking = ends - self._uploaded[slots]
+        new = int(lacking.sum())
+        places = np.arange(new) + np.repeat(ends - lacking.cumsum(), lacking)
         sent = xp.upload(np.concatenate([places, self._tokens[places], table]))
         if new:
-            self._mirror = xp.put(self._mirror, sent[:new], sent[new : 2 * new])
-        for tape in tapes:  # only now, so that a step that ran out of memory can be tried again
-            tape.uploaded = tape.length
-        return self._mirror, sent[2 * new :]
+            self._mirror = xp, xp.put(mirror, sent[:new], sent[new : 2 * new])
+        self._uploaded[slots] = ends  # only now, so that a step that failed can be tried again
+        return self._mirror[1], sent[2 * new :]
 
-    def _move(self, tape: Tape, room: int) -> None:
-        """Give `tape` more room at the end of the array, closing the gaps first if it is full."""
-        tokens, tape.room = self._tokens, room
-        moving, self._held = [tape], _NONE_HELD
-        if self._used + room > len(tokens):
-            moving = list(self._tapes)
-            self._replace(np.zeros(2 * sum(other.room for other in moving), np.int64))
-        for other in moving:
-            kept = tokens[other.start : other.start + other.length]
-            other.start, other.uploaded = self._used, 0
-            self._tokens[other.start : other.start + other.length] = kept
-            self._used += other.room
+    def _mirror_on(self, xp: Ops) -> Any:
+        owner, mirror = self._mirror
+        if owner is not xp:
+            self._mirror, self._uploaded[:] = (None, None), self._starts
+            self._mirror = xp, xp.zeros(len(self._tokens), "int64")
+        elif len(mirror) < len(self._tokens):
+            longer = xp.zeros(len(self._tokens), "int64")
+            self._mirror = xp, xp.put(longer, slice(len(mirror)), mirror)
+        return self._mirror[1]
 
-    def _replace(self, tokens: Any) -> None:
-        self._tokens, self._used = tokens, 0
-        self._cells: Any = tokens.data.cast("B").cast("q")  # faster than NumPy for a few tokens
-        self._mirror_ops = self._mirror = None
+    def _move(self, slot: int, more: int) -> None:
+        """Give a slot a block with room for `more` tokens."""
+        start, end, limit = self._start_of[slot], self._end_of[slot], self._limit_of[slot]
+        prompt_length = self._prompt_end_of[slot] - start
+        self._place(slot, self._cells[start:end], prompt_length, end - start + more)
+        self._blocks.give_back(start, limit - start)
+
+    def _place(self, slot: int, tokens: Any, prompt_length: int, room: int) -> None:
+        size = max(1 << room.bit_length(), _SMALLEST_BLOCK)
+        start, self._last = self._blocks.take(size), None
+        if self._blocks.size > len(self._cells):
+            longer = np.zeros(self._blocks.size, np.int64)
+            longer[: len(self._tokens)] = self._tokens
+            self._tokens = longer
+            self._make_views()
+        if size > self._longest:
+            self._longest = self._by_slot.max_length = size
+        self._cells[start : start + len(tokens)] = tokens
+        self._start_of[slot] = self._uploaded_of[slot] = start
+        self._prompt_end_of[slot] = start + prompt_length
+        self._end_of[slot], self._limit_of[slot] = start + len(tokens), start + size
+
+    def _make_views(self) -> None:
+        """For a single entry, a `memoryview` is several times as fast as NumPy."""
+        self._cells = _cells_of(self._tokens)
+        self._start_of, self._end_of = _cells_of(self._starts), _cells_of(self._ends)
+        self._prompt_end_of = _cells_of(self._prompt_ends)
+        self._limit_of, self._uploaded_of = _cells_of(self._limits), _cells_of(self._uploaded)
+        zeros = np.zeros_like(self._starts)
+        self._by_slot = FullHistory(
+            self._tokens[None],
+            slots=zeros,
+            starts=self._starts,
+            prompt_ends=self._prompt_ends,
+            ends=self._ends,
+            drafts=_NO_DRAFTS,
+            draft_starts=zeros,
+            draft_ends=zeros,
+            max_length=self._longest,
+            constants=_CONSTANTS,
+        )
+
+
+def _cells_of(values: Any) -> Any:
+    return values.data.cast("B").cast("q") if len(values) else ()
 
 
 def as_tokens(argument: str, tokens: Any) -> array.array[int]:

@@ -1,4 +1,4 @@
 """Samplers and chains as values, and the text that spells them."""
 
 from samplers.chain.chain import Chain as Chain
-from samplers.chain.chain import Sampler as Sampler
+from samplers.chain.sampler import Sampler as Sampler

@@ -54,26 +54,38 @@ def arguments_of(sampler: type) -> list[Argument]:
     ]
 
 
-def explain_refusal(sampler: type, error: ValidationError) -> str:
-    """What was wrong with a call, in terms of the sampler's own arguments."""
+def refusal_of(sampler: Any, error: ValidationError) -> SamplerError:
+    """Return an error that says what was wrong with a call, in the sampler's own terms."""
     arguments = arguments_of(sampler)
     names = [argument.name for argument in arguments]
     faults = error.errors(include_url=False)
     # A misspelt keyword also shows as a missing argument, and is the more useful of the two.
     fault = next((f for f in faults if f["type"].startswith("unexpected_")), faults[0])
-    if not fault["loc"]:
-        return fault["msg"].removeprefix("Value error, ")
-    place, takes = fault["loc"][0], f"It takes: {', '.join(names) or 'no arguments'}."
-    if fault["type"] == "unexpected_positional_argument":
-        return f"too many arguments. {takes}"
-    if isinstance(place, str) and place not in names:
-        return f"unknown argument {quote(place)}.{suggestion(place, names)} {takes}"
-    name, _, allowed, _ = arguments[place if isinstance(place, int) else names.index(place)]
-    if fault["type"] == "missing":
-        return f"{name} is missing; it must be {allowed}."
-    if fault["type"] == "multiple_argument_values":
-        return f"{name} is given twice."
-    return f"{name} must be {allowed}; got {quote(fault['input'])}."
+    place, takes = (
+        next(iter(fault["loc"]), None),
+        f"It takes: {', '.join(names) or 'no arguments'}.",
+    )
+    if place is None:
+        reason = fault["msg"].removeprefix("Value error, ")
+    elif fault["type"] == "unexpected_positional_argument":
+        reason = f"too many arguments. {takes}"
+    elif isinstance(place, str) and place not in names:
+        reason = f"unknown argument {quote(place)}.{suggestion(place, names)} {takes}"
+    else:
+        name, _, allowed, _ = arguments[place if isinstance(place, int) else names.index(place)]
+        reason = {
+            "missing": f"is missing; it must be {allowed}.",
+            "multiple_argument_values": "is given twice.",
+        }.get(fault["type"], f"must be {allowed}; got {quote(fault['input'])}.")
+        return refuse_argument(sampler.text_name, name, reason)
+    return SamplerError(f"{sampler.text_name}: {reason}")
+
+
+def refuse_argument(sampler: str, argument: str, reason: str) -> SamplerError:
+    """Return an error that reads "sampler: argument reason", and has `argument` as a field."""
+    error = SamplerError(f"{sampler}: {argument} {reason}")
+    error.argument = argument
+    return error
 
 
 def _allowed(kind: Any, notes: list[Any]) -> str:

@@ -1,31 +1,16 @@
-"""From samplers to primitives."""
+"""Turns samplers into primitives."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 from samplers.chain import soundness
+from samplers.chain.sampler import Sampler
 from samplers.errors import SamplerError
-from samplers.primitives import (
-    Bend,
-    Call,
-    Ceiling,
-    Cut,
-    Draw,
-    Edit,
-    Mask,
-    Observe,
-    Primitive,
-    ScaleByEntropy,
-)
+from samplers.primitives import Draw, Mask, Observe, Primitive
 from samplers.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from samplers.chain import Sampler
 
 
 def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitive, ...]:
+    """Return the primitives of all the samplers in order, checked."""
     steps: list[Primitive] = []
     drawer = None
     for sampler in samplers:
@@ -47,18 +32,3 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
         if sum(isinstance(step, Mask) for step in steps) > 1:
             raise SamplerError(f"{sampler.text_name}: a chain may have only one grammar.")
     return tuple(steps)
-
-
-def count_stages(steps: Sequence[Primitive]) -> int:
-    """How often a fused backend must write the row and read it anew.
-
-    Within a stage a row is only an interval of its values and a temperature.
-    """
-    stages, has_cut, has_ended = 0, False, True
-    for step in (step for step in steps if not isinstance(step, Mask | Observe)):
-        if has_ended or isinstance(step, Call) or (has_cut and isinstance(step, Edit)):
-            stages, has_cut = stages + 1, False
-        has_cut |= isinstance(step, Cut | ScaleByEntropy)
-        is_protected = isinstance(step, Ceiling) and len(step.protected) > 0
-        has_ended = is_protected or isinstance(step, Bend | Call)
-    return stages

@@ -1,25 +1,46 @@
 """Builds the chain that chain text spells."""
 
-from samplers import hooks, limits
-from samplers.chain.chain import Chain, Sampler
-from samplers.chain.syntax import Call, read_calls
+import sys
+
+from samplers import limits
+from samplers.chain.cache import BoundedCache
+from samplers.chain.chain import Chain
+from samplers.chain.registry import known_samplers
+from samplers.chain.sampler import Sampler
+from samplers.chain.syntax import WrittenCall, read_calls
 from samplers.errors import SamplerError, quote, suggestion
 
 BYTE_ORDER_MARK = "\ufeff"  # left in a file that was read as plain UTF-8
 
+_parsed: BoundedCache[Chain] = BoundedCache(limits.CACHE_BYTES)
+
 
 def parse_text(text: str) -> Chain:
+    """Return the chain that `text` spells. Text that was seen lately is not read again."""
+    if (chain := _parsed.get(text)) is None:
+        chain = _read(text)
+        _parsed.put(text, chain, sys.getsizeof(text) + size_of(chain))
+    return chain
+
+
+def size_of(chain: Chain) -> int:
+    """Return an upper estimate of the bytes that a chain takes."""
+    # The worst is a list of one-token phrases: five characters become a tuple and a pointer.
+    return 20 * len(str(chain)) + 512 * len(chain)
+
+
+def _read(text: str) -> Chain:
     calls = read_calls(text.removeprefix(BYTE_ORDER_MARK))
     if len(calls) > limits.SAMPLERS:
         raise SamplerError(f"A chain may have at most {limits.SAMPLERS} samplers.")
-    known = hooks.samplers()
-    if sum(known[call.name]._is_grammar for call in calls if call.name in known) > 1:
+    known = known_samplers()
+    if sum(known[call.name].is_grammar for call in calls if call.name in known) > 1:
         raise SamplerError("A chain may have only one grammar.")
     return Chain(*map(_build, calls))
 
 
-def _build(call: Call) -> Sampler:
-    known = hooks.samplers()
+def _build(call: WrittenCall) -> Sampler:
+    known = known_samplers()
     if call.name not in known:
         raise SamplerError(
             f"Unknown sampler {quote(call.name)}.{suggestion(call.name, known)} "

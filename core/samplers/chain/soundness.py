@@ -1,8 +1,8 @@
-"""What a primitive's fields may hold. Backends trust them, so a plugin's mistake must stop here."""
+"""Checks the primitives that a sampler lowers to, so that a plugin's mistake reaches no kernel."""
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import itertools
 import math
 import numbers
@@ -12,45 +12,71 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers import limits
-from samplers import primitives as p
 from samplers.errors import SamplerError, quote
+from samplers.primitives import KINDS, Bias, Call, Constraint, Holds, Mask, Observe, constraints
+
+_PRIMITIVES = {*KINDS, Mask, Observe, Call}
 
 
-class _Rule(NamedTuple):
+class _Test(NamedTuple):
     wording: str
-    holds: Callable[[Any], Any]
+    passes: Callable[[Any], Any]
 
 
 def check(lowered: Any) -> None:
-    """Refuses a result of `Sampler.lower` that could harm a batch."""
-    kinds = (*p.ALL, p.Mask, p.Observe, p.Call)
-    if not isinstance(lowered, list) or not all(type(step) in kinds for step in lowered):
+    """Refuse a result of `Sampler.lower` that could harm a batch."""
+    if not isinstance(lowered, list) or not all(type(step) in _PRIMITIVES for step in lowered):
         raise SamplerError(f"lower must return a list of primitives; got {quote(lowered)}.")
     for step in lowered:
-        for field in dataclasses.fields(step):
-            rule = _BY_FIELD.get((type(step), field.name)) or _BY_TYPE.get(str(field.type))
-            value = getattr(step, field.name)
-            if rule and value is not field.default and not _holds(rule, value):
+        for name, constraint in constraints(step.__class__).items():
+            value, test = getattr(step, name), _test_for(constraint)
+            is_default = value is step.__dataclass_fields__[name].default
+            if not is_default and not _passes(test, value):
                 raise SamplerError(
-                    f"{type(step).__name__}.{field.name} must be {rule.wording}; "
-                    f"got {quote(value)}."
+                    f"{type(step).__name__}.{name} must be {test.wording}; got {quote(value)}."
                 )
-        if isinstance(step, p.Bias) and len(step.tokens) != len(step.amounts):
+        if isinstance(step, Bias) and len(step.tokens) != len(step.amounts):
             raise SamplerError("Bias.amounts must have a number for each of its tokens.")
 
 
-def _holds(rule: _Rule, value: Any) -> bool:
+def _passes(test: _Test, value: Any) -> bool:
     try:
-        return bool(rule.holds(value))
+        return bool(test.passes(value))
     except (TypeError, ValueError, OverflowError):
         return False
 
 
-def _integer(least: int, most: int = limits.INTEGER) -> _Rule:
-    return _Rule(
-        f"an integer from {least} to {most}",
-        lambda value: isinstance(value, numbers.Integral) and least <= int(value) <= most,
-    )
+@functools.cache
+def _test_for(constraint: Constraint) -> _Test:
+    least, most = constraint.range
+    return {
+        Holds.NUMBER: _Test(
+            "a finite number" + f" of at least {least}" * (least > -math.inf),
+            lambda value: math.isfinite(value) and value >= least,
+        ),
+        Holds.POSITIVE: _Test("a finite number above 0", lambda value: 0 < value < math.inf),
+        Holds.NUMBER_OR_INF: _Test("a finite number or inf", lambda value: value > -math.inf),
+        Holds.INTEGER: _Test(
+            f"an integer from {least} to {most}",
+            lambda value: isinstance(value, numbers.Integral) and least <= int(value) <= most,
+        ),
+        Holds.FLAG: _Test("True or False", lambda value: isinstance(value, bool | np.bool_)),
+        Holds.FUNCTION: _Test("a function", callable),
+        Holds.NUMBERS: _Test(
+            f"a list of {f'{least} to {most} ' * (most < math.inf)}finite numbers",
+            lambda values: least <= len(values) <= most and _are_finite(values),
+        ),
+        Holds.IDS: _Test("a list of token ids", _are_ids),
+        Holds.DISTINCT_IDS: _Test(
+            "a list of token ids, none of them twice",
+            lambda tokens: _are_ids(tokens) and len(np.unique(tokens)) == len(tokens),
+        ),
+        Holds.PHRASES: _Test(
+            f"a list of lists of 1 to {limits.SEQUENCE} token ids",
+            lambda runs: _are_runs(runs) and all(0 < len(run) <= limits.SEQUENCE for run in runs),
+        ),
+        Holds.BREAKERS: _Test("a list of pairs of lists of token ids", _are_breakers),
+    }[constraint.holds]
 
 
 def _are_ids(tokens: Any) -> bool:
@@ -72,45 +98,3 @@ def _are_breakers(breakers: Any) -> bool:
 
 def _are_finite(values: Any) -> bool:
     return np.ndim(values) == 1 and bool(np.isfinite(values).all())
-
-
-_SIGNED = _Rule("a finite number", math.isfinite)
-_POSITIVE = _Rule("a finite number above 0", lambda value: 0 < value < math.inf)
-_FUNCTION = _Rule("a function", callable)
-
-_BY_TYPE = {
-    "float": _Rule("a finite number of at least 0", lambda value: 0 <= value < math.inf),
-    "int": _integer(0),
-    "int | None": _integer(0),
-    "bool": _Rule("True or False", lambda value: isinstance(value, bool | np.bool_)),
-    "TokenIds": _Rule("a list of token ids", _are_ids),
-}
-_BY_FIELD: dict[tuple[type, str], _Rule] = {
-    (p.PenalizeSeen, "divisor"): _POSITIVE,
-    (p.PenalizeSeen, "per_use"): _SIGNED,
-    (p.PenalizeSeen, "once"): _SIGNED,
-    (p.PenalizeRepeats, "penalties"): _Rule(
-        f"a list of 1 to {limits.SEQUENCE + 1} finite numbers",
-        lambda values: 0 < len(values) <= limits.SEQUENCE + 1 and _are_finite(values),
-    ),
-    (p.PenalizeRepeats, "breakers"): _Rule("a list of pairs of lists of token ids", _are_breakers),
-    (p.Bias, "tokens"): _Rule(
-        "a list of token ids, none of them twice",
-        lambda tokens: _are_ids(tokens) and len(np.unique(tokens)) == len(tokens),
-    ),
-    (p.Bias, "amounts"): _Rule("a list of finite numbers", _are_finite),
-    (p.Ban, "phrases"): _Rule(
-        f"a list of lists of 1 to {limits.SEQUENCE} token ids",
-        lambda runs: _are_runs(runs) and all(0 < len(run) <= limits.SEQUENCE for run in runs),
-    ),
-    **{
-        (p.Floor, name): _SIGNED for name in ("offset", "best", "entropy", "deviation", "collision")
-    },
-    (p.Floor, "cap"): _Rule("a finite number or inf", lambda value: value > -math.inf),
-    (p.KeepBest, "count"): _integer(1),
-    (p.KeepEntropy, "count"): _integer(1, limits.RANKED),
-    (p.Scale, "temperature"): _POSITIVE,
-    (p.Mask, "start"): _FUNCTION,
-    (p.Call, "function"): _FUNCTION,
-    (p.Call, "window"): _integer(0, limits.CALL_WINDOW),
-}

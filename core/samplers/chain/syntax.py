@@ -39,18 +39,18 @@ _WORDS = {"None": None, "null": None, "True": True, "true": True, "False": False
 _LONGEST_INTEGER = 30  # digits; more are read as a float, since int() refuses thousands
 
 
-class Call(NamedTuple):
+class WrittenCall(NamedTuple):
     name: str
     args: list[Any]
     kwargs: dict[str, Any]
 
 
-def read_calls(text: str) -> list[Call]:
-    reader = _Reader(text)
-    calls = [] if reader.skip("") else [reader.call()]
-    while calls and not reader.skip(""):
-        reader.expect("|", "'|' between samplers")
-        calls.append(reader.call())
+def read_calls(text: str) -> list[WrittenCall]:
+    parser = _Parser(text)
+    calls = [] if parser.skip("") else [parser.call()]
+    while calls and not parser.skip(""):
+        parser.expect("|", "'|' between samplers")
+        calls.append(parser.call())
     return calls
 
 
@@ -77,7 +77,19 @@ def write_literal(value: Any) -> str:
     return f"[{', '.join(map(write_literal, value))}]"
 
 
-class _Reader:
+def unique_mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Return the pairs as a mapping. A key may be given twice only with equal values."""
+    mapping: dict[Any, Any] = {}
+    for key, value in pairs:
+        if (first := mapping.setdefault(key, value)) is not value and first != value:
+            raise SamplerError(
+                f"{quote(key)} is given twice, and the values disagree: "
+                f"{quote(first)} and {quote(value)}. Keep one of them."
+            )
+    return mapping
+
+
+class _Parser:
     def __init__(self, text: str) -> None:
         if len(text) > limits.TEXT_BYTES or len(text.encode(errors="replace")) > limits.TEXT_BYTES:
             raise SamplerError(f"A chain may have at most {limits.TEXT_BYTES} bytes of text.")
@@ -85,8 +97,8 @@ class _Reader:
         self._tokens: list[str] = [*_TOKEN.findall(text), "", ""]  # "" is the end
         self._at = 0
 
-    def call(self) -> Call:
-        call = Call(self._tokens[self._at], [], {})
+    def call(self) -> WrittenCall:
+        call = WrittenCall(self._tokens[self._at], [], {})
         if not call.name.isidentifier():
             self._fail("a sampler, such as min_p(0.05)")
         self._at += 1
@@ -106,7 +118,7 @@ class _Reader:
             is_tuple = len(items) != 1 or self._tokens[self._at - 2] == ","
             return items if is_tuple else items[0]
         if self.skip("{"):
-            return dict(self._items("}", self._pair, depth + 1))
+            return unique_mapping(self._items("}", self._pair, depth + 1))
         try:
             scalar = _scalar(token)
         except ValueError:
@@ -136,7 +148,7 @@ class _Reader:
         self._at += 1
         return items
 
-    def _argument(self, call: Call, depth: int) -> None:
+    def _argument(self, call: WrittenCall, depth: int) -> None:
         name = self._tokens[self._at]
         if name.isidentifier() and self._tokens[self._at + 1] == "=":
             if name in call.kwargs:

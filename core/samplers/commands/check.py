@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from samplers.commands import chain_options
+from samplers.toolkit.command_line import chain_options
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:

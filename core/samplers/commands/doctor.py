@@ -17,8 +17,9 @@ import numpy as np
 from samplers import backends, hooks
 from samplers.arrays import ops_for
 from samplers.batch import Batch, apply
-from samplers.commands.generate import default_engine
-from samplers.errors import SamplerError
+from samplers.chain.registry import known_samplers
+from samplers.errors import BackendWarning, SamplerError
+from samplers.toolkit.command_line.generating import default_engine
 
 _PACKAGES = ("samplers", "numpy", "numba", "torch", "triton")
 _CHAINS = (
@@ -39,6 +40,8 @@ def _run(options: argparse.Namespace) -> None:
     print("Packages:", ", ".join(map(_with_version, _PACKAGES)))
     engines = sorted(hooks.engines(), key=lambda name: name != default_engine())
     print("Engines:", ", ".join(map(_with_version, engines)) or "none")
+    for collect in known_samplers, hooks.backends, hooks.dialects, hooks.commands:
+        collect()
     loaded, faults = hooks.plugins()
     print("Plugins:", ", ".join(loaded), *(f"\n  {fault}" for fault in faults))
     for name, place in _devices().items():
@@ -81,7 +84,7 @@ def _examine(place: Callable[[Any], Any]) -> list[str]:
         refusals = {name: one.refusal(xp, logits) for name, one in hooks.backends().items()}
         for dtype in () if xp.on_host else ("float16", "bfloat16"):  # each has its own kernels
             backends.choose(None, xp, xp.astype(logits, dtype))
-    faults = [str(one.message) for one in caught if "backend" in str(one.message)]
+    faults = [str(one.message) for one in caught if one.category is BackendWarning]
     default = backends.choose(None, xp, logits)
     for name, refusal in refusals.items():
         if refusal:

@@ -4,9 +4,9 @@ import argparse
 import inspect
 from collections.abc import Callable
 
-from samplers import hooks
 from samplers.chain import Sampler
 from samplers.chain.arguments import REQUIRED, Argument, arguments_of
+from samplers.chain.registry import known_samplers
 from samplers.chain.syntax import write_literal
 
 
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 
 def _run(options: argparse.Namespace) -> None:
     describe = _as_markdown if options.markdown else _as_text
-    print(*map(describe, hooks.samplers().values()), sep="\n\n")
+    print(*map(describe, known_samplers().values()), sep="\n\n")
 
 
 def _as_text(sampler: type[Sampler]) -> str:

@@ -59,7 +59,7 @@ class LogitBias(Sampler):
     def _texts(self) -> dict[str, float]:
         return {key: bias for key, bias in self.biases if isinstance(key, str)}
 
-    def _spends(self) -> Mapping[limits.Budget, int]:
+    def spends(self) -> Mapping[limits.Budget, int]:
         return {limits.ENCODINGS: len(self._texts())}
 
     def __str__(self) -> str:
@@ -97,7 +97,7 @@ class Ban(Sampler):
     def _texts(self) -> list[str]:
         return [phrase for phrase in self.phrases if isinstance(phrase, str)]
 
-    def _spends(self) -> Mapping[limits.Budget, int]:
+    def spends(self) -> Mapping[limits.Budget, int]:
         return {limits.ENCODINGS: len(self._texts())}
 
 

@@ -104,5 +104,5 @@ class Dry(Sampler):
                     remainders.append(breaker[split:])
         return breakers + list(zip(heads, vocabulary.encode(remainders), strict=True))
 
-    def _spends(self) -> Mapping[limits.Budget, int]:
+    def spends(self) -> Mapping[limits.Budget, int]:
         return {limits.SEARCHES: len(self.breakers)}

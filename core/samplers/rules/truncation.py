@@ -135,5 +135,5 @@ class Xtc(Sampler):
     def _protected_texts(self) -> list[str]:
         return [entry for entry in self.protect if isinstance(entry, str)]
 
-    def _spends(self) -> Mapping[limits.Budget, int]:
+    def spends(self) -> Mapping[limits.Budget, int]:
         return {limits.SEARCHES: len(self._protected_texts())}

@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from samplers import hooks
 from samplers.chain import Sampler
 from samplers.chain.arguments import arguments_of
+from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, quote
 from samplers.settings.dialects import Dialect
 from samplers.settings.lookup import Settings
-from samplers.settings.table import Arguments, Row, rows_of
+from samplers.settings.table import Arguments, TableRow, rows_of
 
 
 def samplers_on(settings: Settings, dialect: Dialect) -> dict[str, tuple[str, Sampler | None]]:
     """By name: the key that switches it on, and the sampler, or None if its window is empty."""
     on: dict[str, tuple[str, Sampler | None]] = {}
     for name, row in rows_of(dialect).items():
-        kind = hooks.samplers()[name]
+        kind = known_samplers()[name]
         if not (arguments := _find_arguments(settings, kind, row)):
             continue
         key = next(iter(arguments.values())).key
@@ -28,7 +28,7 @@ def samplers_on(settings: Settings, dialect: Dialect) -> dict[str, tuple[str, Sa
     return on
 
 
-def _find_arguments(settings: Settings, kind: type[Sampler], row: Row) -> Arguments:
+def _find_arguments(settings: Settings, kind: type[Sampler], row: TableRow) -> Arguments:
     """Empty if the sampler is off. Its other keys then go unread: they may hold anything."""
     arguments = row.leading(settings) if row.leading else {}
     if row.leading and not arguments:
@@ -47,7 +47,6 @@ def _build(kind: type[Sampler], arguments: Arguments, defaults: Mapping[str, Any
     try:
         return kind(**{**defaults, **values})
     except SamplerError as error:
-        # A sampler's refusal reads "name: argument must be ...", and the user wrote neither name.
-        culprit = str(error).split()[1]
-        given = arguments.get(culprit) or next(iter(arguments.values()))
+        # The user wrote a key, and not the names of the sampler and its argument.
+        given = arguments.get(error.argument or "") or next(iter(arguments.values()))
         raise SamplerError(f"Setting {quote(given.key)}: {error}") from None

@@ -20,21 +20,22 @@ def read_file(path: str | os.PathLike[str], dialect: Dialect | None) -> Reading:
         raise SamplerError(f"Expected the path of a preset file; got {quote(path)}.")
     name = os.fsdecode(path)
     try:
-        reading = _read(_text_of(name), name.lower(), dialect)
+        reading = _read(read_text(name, "preset"), name.lower(), dialect)
     except SamplerError as error:
         shown = name if os.path.exists(name) else quote(name)  # any text may be passed for a path
         raise SamplerError(f"{shown}: {error}") from None
     return reading._replace(warnings=[f"{name}: {warning}" for warning in reading.warnings])
 
 
-def _text_of(path: str) -> str:
+def read_text(path: str, kind: str) -> str:
+    """Return the text of a small file. `kind` says in a refusal what it should have held."""
     try:
         with open(path, "rb") as file:
             data = file.read(_MOST_BYTES + 1)
     except (OSError, ValueError) as error:
         raise SamplerError(f"{getattr(error, 'strerror', error)}.") from None
     if len(data) > _MOST_BYTES:
-        raise SamplerError("A preset file may have at most 1 MiB.")
+        raise SamplerError(f"A {kind} file may have at most 1 MiB.")
     encoding = json.detect_encoding(data)
     try:
         return _normalised(data.decode(encoding))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from samplers import limits
+from samplers.chain.syntax import unique_mapping
 from samplers.errors import SamplerError, quote
 
 # A string that never closes takes the rest of the text, so that nothing is scanned twice.
@@ -39,16 +40,10 @@ def check_nesting(text: str) -> None:
 
 
 def as_mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    mapping: dict[Any, Any] = {}
-    for key, value in pairs:
-        if mapping.get(key) is None:
-            mapping[key] = value
-        elif value is not None and value != mapping[key]:
-            raise SamplerError(
-                f"{quote(key)} is given twice, and the values disagree: "
-                f"{quote(mapping[key])} and {quote(value)}. Keep one of them."
-            )
-    return mapping
+    """Return settings as a mapping. Null means that a key is not given, so a value overrides it."""
+    pairs = list(pairs)
+    given = unique_mapping(pair for pair in pairs if pair[1] is not None)
+    return {key: given.get(key) for key, _ in pairs}
 
 
 def integer(digits: str) -> float:

@@ -21,7 +21,7 @@ from samplers.settings.values import (
 Arguments = dict[str, Given]  # under "" is a key that only switches the sampler on
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     keys: Mapping[str, Key]  # by argument; the sampler is off if the first is missing or off
     unless: Key | None = None  # the sampler is also off if this is on
     # Stands in for the first key where no one key gives the leading arguments. Empty is off.
@@ -126,27 +126,27 @@ def _cutoff(unit: float) -> Reader:
     return read
 
 
-def rows_of(dialect: Dialect) -> dict[str, Row]:
+def rows_of(dialect: Dialect) -> dict[str, TableRow]:
     window = _window("repetition_penalty_range repeat_last_n rep_pen_range", dialect.penalty_window)
     dry_window = dialect.dry_window and _window("dry_penalty_last_n dry_range", dialect.dry_window)
     cutoff = _cutoff(dialect.cutoff_unit)
     return {
-        "logit_bias": Row({}, leading=_biases),
-        "ban": Row({}, leading=_bans),
-        "min_length": Row({"n": Key("min_tokens min_new_tokens min_length", off_at(0))}),
-        "repetition_penalty": Row(
+        "logit_bias": TableRow({}, leading=_biases),
+        "ban": TableRow({}, leading=_bans),
+        "min_length": TableRow({"n": Key("min_tokens min_new_tokens min_length", off_at(0))}),
+        "repetition_penalty": TableRow(
             {
                 "penalty": Key("repetition_penalty repeat_penalty rep_pen", off_at(1)),
                 "window": window,
             }
         ),
-        "frequency_penalty": Row(
+        "frequency_penalty": TableRow(
             {"penalty": Key("frequency_penalty freq_pen", off_at(0)), "window": window}
         ),
-        "presence_penalty": Row(
+        "presence_penalty": TableRow(
             {"penalty": Key("presence_penalty presence_pen", off_at(0)), "window": window}
         ),
-        "dry": Row(
+        "dry": TableRow(
             {
                 "multiplier": Key("dry_multiplier", off_at(0)),
                 "base": Key("dry_base"),
@@ -155,19 +155,19 @@ def rows_of(dialect: Dialect) -> dict[str, Row]:
                 "breakers": Key("dry_sequence_breakers", breakers),
             }
         ),
-        "no_repeat_ngram": Row({"n": Key("no_repeat_ngram_size", off_at(0))}),
-        "top_n_sigma": Row({"n": Key("top_n_sigma nsigma", off_up_to(0))}),
-        "top_k": Row({"k": Key("top_k", off_up_to(0))}),
-        "tail_free": Row({"z": Key("tfs tfs_z", off_from(1)), "min_keep": _MIN_KEEP}),
-        "typical": Row({"p": Key("typical_p typical", off_from(1)), "min_keep": _MIN_KEEP}),
-        "top_p": Row({"p": Key("top_p", off_from(1)), "min_keep": _MIN_KEEP}),
-        "min_p": Row({"p": Key("min_p", off_up_to(0)), "min_keep": _MIN_KEEP}),
-        "top_a": Row({"a": Key("top_a", off_up_to(0))}),
-        "epsilon": Row({"cutoff": Key("epsilon_cutoff", cutoff)}),
-        "eta": Row({"cutoff": Key("eta_cutoff", cutoff)}),
-        "top_h": Row({"h": Key("top_h", off_from(1))}),
-        "p_less": Row({}, leading=_switch(_P_LESS)),
-        "xtc": Row(
+        "no_repeat_ngram": TableRow({"n": Key("no_repeat_ngram_size", off_at(0))}),
+        "top_n_sigma": TableRow({"n": Key("top_n_sigma nsigma", off_up_to(0))}),
+        "top_k": TableRow({"k": Key("top_k", off_up_to(0))}),
+        "tail_free": TableRow({"z": Key("tfs tfs_z", off_from(1)), "min_keep": _MIN_KEEP}),
+        "typical": TableRow({"p": Key("typical_p typical", off_from(1)), "min_keep": _MIN_KEEP}),
+        "top_p": TableRow({"p": Key("top_p", off_from(1)), "min_keep": _MIN_KEEP}),
+        "min_p": TableRow({"p": Key("min_p", off_up_to(0)), "min_keep": _MIN_KEEP}),
+        "top_a": TableRow({"a": Key("top_a", off_up_to(0))}),
+        "epsilon": TableRow({"cutoff": Key("epsilon_cutoff", cutoff)}),
+        "eta": TableRow({"cutoff": Key("eta_cutoff", cutoff)}),
+        "top_h": TableRow({"h": Key("top_h", off_from(1))}),
+        "p_less": TableRow({}, leading=_switch(_P_LESS)),
+        "xtc": TableRow(
             {
                 "probability": Key("xtc_probability", off_at(0)),
                 "threshold": Key("xtc_threshold"),
@@ -175,18 +175,18 @@ def rows_of(dialect: Dialect) -> dict[str, Row]:
             },
             unless=Key("xtc_threshold", off_up_to(0.5)),
         ),
-        "temperature": Row({"t": TEMPERATURE}),
-        "dynamic_temperature": Row(
+        "temperature": TableRow({"t": TEMPERATURE}),
+        "dynamic_temperature": TableRow(
             {"exponent": Key("dynatemp_exponent")}, leading=_temperature_bounds
         ),
-        "quadratic_smoothing": Row(
+        "quadratic_smoothing": TableRow(
             {"factor": Key("smoothing_factor", off_at(0)), "curve": Key("smoothing_curve")}
         ),
-        "mirostat": Row(
+        "mirostat": TableRow(
             {"tau": Key("mirostat_tau"), "eta": Key("mirostat_eta")},
             leading=_switch(Key(_MIROSTAT_MODE, _mirostat_mode(dialect.mirostat_off))),
         ),
-        "adaptive_p": Row(
+        "adaptive_p": TableRow(
             {"target": Key("adaptive_target", off_up_to(0)), "decay": Key("adaptive_decay")}
         ),
     }

@@ -7,6 +7,8 @@ from typing import Any
 
 from samplers.errors import SamplerError
 
+__all__ = ["MissingExtraError", "lazy_names", "load"]
+
 
 class MissingExtraError(SamplerError, ImportError):
     """A package that one of the extras installs is missing."""

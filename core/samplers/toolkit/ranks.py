@@ -3,6 +3,8 @@
 import os
 import sys
 
+__all__ = ["declare_first", "is_first"]
+
 _LAUNCHERS = "OMPI_COMM_WORLD_RANK", "PMI_RANK"  # of MPI
 _declared: bool | None = None
 

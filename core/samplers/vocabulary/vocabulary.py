@@ -96,13 +96,18 @@ class StandInVocabulary(Vocabulary):
 
 
 def known_end_tokens(vocabulary: Vocabulary) -> tuple[int, ...]:
-    """There may be none. This and `known_index` are for the built-in plugins, and may change."""
+    """Return the end tokens, or an empty tuple if none is known."""
     return vocabulary._end_tokens
 
 
 def known_index(vocabulary: Vocabulary) -> TokenIndex | None:
-    """None without a tokenizer."""
+    """Return the index of the vocabulary's tokenizer, or None if it has none."""
     return None if vocabulary._tokenizer is None else vocabulary._index
+
+
+def index_if_read(vocabulary: Vocabulary) -> TokenIndex | None:
+    """Return the tokenizer's index if the vocabulary has had to consult it, or else None."""
+    return vars(vocabulary).get("_index")
 
 
 def _as_ids(tokens: Any) -> tuple[int, ...]:

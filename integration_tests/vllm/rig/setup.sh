@@ -8,7 +8,7 @@ set -euo pipefail
 
 target=${1:?usage: setup.sh FOLDER}
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-vllm=vllm==${RIG_VLLM:-0.35.0}
+vllm=vllm==${RIG_VLLM:-0.36.0}
 torch=torch==${RIG_TORCH:-2.13.0}
 triton=triton==${RIG_TRITON:-3.9.*}
 unset PYTHONDONTWRITEBYTECODE

@@ -16,7 +16,7 @@ from samplers_grammars.marker import OVERSHOT, Marker
 from samplers_grammars.tokens import Tokens
 
 
-class Course(NamedTuple):
+class CompiledRule(NamedTuple):
     """What all the followers of one rule share."""
 
     new_matcher: Callable[[], Matcher]
@@ -28,11 +28,11 @@ class Course(NamedTuple):
 class GrammarFollower(Follower):
     """An output is the tokens up to the marker, those that the matcher took, and a stray rest."""
 
-    def __init__(self, course: Course) -> None:
-        self.words, self._course, self._matcher = course.tokens.words, course, course.new_matcher()
-        self._size, self._end_tokens = course.tokens.size, course.end_tokens
-        self._has_own_ends = course.marker is not None or course.end_tokens != {course.tokens.end}
-        self._awaited = course.marker  # None once it is complete
+    def __init__(self, rule: CompiledRule) -> None:
+        self.words, self._rule, self._matcher = rule.tokens.words, rule, rule.new_matcher()
+        self._size, self._end_tokens = rule.tokens.size, rule.end_tokens
+        self._has_own_ends = rule.marker is not None or rule.end_tokens != {rule.tokens.end}
+        self._awaited = rule.marker  # None once it is complete
         self._progress = [0]  # towards the marker, after each number of tokens
         self._taken: list[int] = []
         self._stray: int | None = None  # the first token of the rest
@@ -75,7 +75,7 @@ class GrammarFollower(Follower):
     @functools.cached_property
     def _ended(self) -> NDArray[np.int32]:
         """Only the grammar engine's end token, which then gives way to the request's."""
-        is_end = np.arange(32 * self.words) == self._course.tokens.end
+        is_end = np.arange(32 * self.words) == self._rule.tokens.end
         return np.packbits(is_end, bitorder="little").view("<i4")
 
     def _plain(self, tokens: list[int]) -> list[int]:
@@ -106,16 +106,16 @@ class GrammarFollower(Follower):
     def _go_back(self, kept: int) -> None:
         if kept + 1 < len(self._progress):
             del self._progress[kept + 1 :]
-            self._awaited = self._course.marker
+            self._awaited = self._rule.marker
         if count := len(self._taken) - (kept + 1 - len(self._progress)):
             del self._taken[-count:]
             if not self._matcher.back(count):
-                self._matcher = self._course.new_matcher()
+                self._matcher = self._rule.new_matcher()
                 self._matcher.advance(self._taken)
 
     def _set_end_tokens(self, octets: Any, first: int) -> None:
         """A grammar engine knows one end token, which need not be among the request's."""
-        own, is_complete = self._course.tokens.end, 0
+        own, is_complete = self._rule.tokens.end, 0
         if self._stray is not None or not self._awaited:
             is_complete = octets[first + own // 8] >> own % 8 & 1
             octets[first + own // 8] &= ~(1 << own % 8)

@@ -1,6 +1,7 @@
 """The four rules. Each is a source text for a grammar engine, and lowers to a mask."""
 
 import abc
+import dataclasses
 import functools
 import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,10 +10,8 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from samplers import Sampler, SamplerError, Vocabulary
-from samplers.chain.arguments import Allowed
-from samplers.chain.syntax import write_literal
 from samplers.primitives import Follower, Mask, Primitive
-from samplers.rules.fields import ShortText, Text
+from samplers.toolkit import Allowed, ShortText, Text, write_literal
 from samplers_grammars import engines
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_text import as_text
@@ -29,7 +28,7 @@ _After = Annotated[
 
 
 class _Rule(Sampler):
-    _is_grammar = True
+    is_grammar = True
     if TYPE_CHECKING:
         after: str | None
 
@@ -47,22 +46,26 @@ class _Rule(Sampler):
         check(self._source, self._engine)
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
-        from samplers_grammars.compiling import course_of
+        from samplers_grammars.compiling import compile_rule
         from samplers_grammars.follower import GrammarFollower
 
-        course = functools.cache(
-            lambda: course_of(self._source, self._engine, self.after, vocabulary)
+        rule = functools.cache(
+            lambda: compile_rule(self._source, self._engine, self.after, vocabulary)
         )
 
         def start() -> Follower:
             try:
-                return GrammarFollower(course())
+                return GrammarFollower(rule())
             except SamplerError as error:
                 raise SamplerError(f"{self.text_name}: {error}") from None
 
         return [Mask(start, vocabulary.end_tokens[0])]
 
-    def _check_on_server(self) -> None:
+    def starting_after(self, marker: str) -> Sampler:
+        rule: Any = self
+        return dataclasses.replace(rule, after=marker) if self.after is None else self
+
+    def check_on_server(self) -> None:
         try:
             engines.check_on_server(self._engine)
         except SamplerError as error:
@@ -83,6 +86,8 @@ class JsonSchema(_Rule):
     ]
     engine: _Engine = None
     after: _After = None
+
+    warm_up_text = """json_schema('{"type": "string"}', after="</think>")"""
 
     def __post_init__(self) -> None:
         # Not in a validator of the field, whose own message would be lost.

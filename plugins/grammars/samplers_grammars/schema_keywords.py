@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from samplers.errors import quote, suggestion
-from samplers.toolkit import extras
+from samplers.toolkit import extras, quote, suggestion
 from samplers_grammars.schema_walk import Keys, refusal
 
 CONSTRAINTS = frozenset(

@@ -7,7 +7,7 @@ import math
 import urllib.parse
 from typing import Any
 
-from samplers.errors import quote
+from samplers.toolkit import quote
 from samplers_grammars import limits
 from samplers_grammars.schema_walk import Keys, children, refusal
 

@@ -10,7 +10,7 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from samplers import SamplerError
-from samplers.errors import quote
+from samplers.toolkit import quote, unique_mapping
 from samplers_grammars import limits
 
 _TOO_DEEP = f"a schema may have at most {limits.DEPTH} levels of JSON."
@@ -43,20 +43,11 @@ def as_text(schema: Any) -> str:
 def _from_text(text: str) -> Any:
     limits.check("a schema's text", len(text), _LONGEST_TEXT, "characters")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=unique_mapping)
     except RecursionError:
         raise SamplerError(_TOO_DEEP) from None
     except ValueError as error:
         raise SamplerError(f"the schema {quote(text)} is not JSON: {error!s:.120}.") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {quote(key)} is given twice")
-        found[key] = value
-    return found
 
 
 def _check_shape(schema: Any) -> None:

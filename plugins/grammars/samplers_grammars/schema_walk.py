@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from samplers import SamplerError
-from samplers.errors import quote
+from samplers.toolkit import quote
 
 _BY_NAME = (
     "properties",

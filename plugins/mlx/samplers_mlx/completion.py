@@ -7,7 +7,7 @@ from collections.abc import Callable
 import mlx_lm
 
 from samplers import ChainLike, parse
-from samplers.toolkit.completing import encode_prompt, loading, warn_of_cut_off
+from samplers.toolkit.command_line import encode_prompt, loading, warn_of_cut_off
 from samplers_mlx.kwargs import generate_kwargs
 
 

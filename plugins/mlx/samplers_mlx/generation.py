@@ -8,7 +8,7 @@ from typing import Any
 import mlx.core as mx
 
 from samplers import Batch, Chain, ChainLike, History, SamplerError, parse
-from samplers.toolkit.adapting import EndTokens, as_tokens, end_tokens_of, new_name
+from samplers.toolkit import EndTokens, as_tokens, end_tokens_of, new_name, refuse_memory
 
 _KEY = 0
 
@@ -74,7 +74,7 @@ class Generation:
             )
         # With embeddings and no prompt, the engine skips the processors on the first step.
         self._first, history = 0, self._history_of(mx.zeros(0, mx.int32), 0)
-        return as_ids(self._batch.sample(logprobs.astype(mx.float32), history=history))
+        return as_ids(self._batch.sample(logprobs.astype(mx.float32), history=history, write=False))
 
     def _history_of(self, tokens: Any, first: int) -> History:
         if self._prompt is None:
@@ -97,8 +97,4 @@ def as_ids(drawn: Any) -> Any:
 
 
 def refuse_drafts(chain: Chain) -> None:
-    if chain.has_memory:
-        raise SamplerError(
-            "mirostat and adaptive_p remember their earlier draws, so they cannot run with a "
-            "draft_model. Leave out one or the other."
-        )
+    refuse_memory([chain], "speculative decoding", "Leave out draft_model")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from samplers import ChainLike, SamplerError
-from samplers.toolkit.adapting import EndTokens, needs_of
+from samplers.toolkit import EndTokens, compile
 from samplers_mlx.generation import Generation, refuse_drafts
 
 
@@ -31,7 +31,7 @@ def generate_kwargs(
     generation = Generation(chain, tokenizer, seed, prompt, end_tokens)
     if overrides.get("draft_model") is not None:
         refuse_drafts(generation.chain)
-        needs = needs_of(generation.chain, tokenizer, generation.end_tokens)
+        needs = compile(generation.chain, tokenizer, generation.end_tokens).needs
         if prompt is None and needs.reads_prompt:
             raise SamplerError(
                 "With a draft_model, mlx-lm hides the prompt that this chain reads. "

@@ -1,6 +1,7 @@
 """The entry point. It is imported whenever samplers is used, so it imports no engine."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 from samplers import hookimpl
@@ -9,7 +10,13 @@ from samplers_mlx.extra import load
 
 @hookimpl
 def register_engines(register: Callable[..., None]) -> None:
-    register("mlx", _generate)
+    register("mlx", _generate, _rank)
+
+
+def _rank() -> int:
+    """mlx-lm is the default where it is installed and torch, which transformers needs, is not."""
+    has_mlx = find_spec("mlx_lm") and find_spec("transformers")  # it reads tokenizers with that
+    return 1 if has_mlx and not find_spec("torch") else -1
 
 
 def _generate(prompt: str, **options: Any) -> Any:

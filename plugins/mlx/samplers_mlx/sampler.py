@@ -9,7 +9,7 @@ import mlx.core as mx
 import numpy as np
 
 from samplers import Batch, ChainLike, History, SamplerError, parse
-from samplers.toolkit.adapting import needs_of
+from samplers.toolkit import compile
 from samplers_mlx.generation import as_ids, seed_or_random
 
 _NO_TOKENS = np.zeros((1, 0), np.int32)
@@ -30,7 +30,7 @@ def make_sampler(
         )
     chain, batch, drawn = parse(chain), Batch(), 0
     try:
-        is_possible = not needs_of(chain, None).reads_tokens
+        is_possible = not compile(chain).needs.reads_tokens
     except SamplerError:
         is_possible = False
     if not is_possible:
@@ -46,7 +46,7 @@ def make_sampler(
         # Each row has a position of its own, be it a draft or another sequence.
         positions, drawn = drawn + np.arange(len(rows)), drawn + len(rows)
         history = History(_NO_TOKENS, slots=0, prompt_ends=-positions)
-        tokens = batch.sample(rows, [0] * len(rows), history=history)
+        tokens = batch.sample(rows, [0] * len(rows), history=history, write=False)
         return as_ids(tokens).reshape(logprobs.shape[:-1])
 
     return sample

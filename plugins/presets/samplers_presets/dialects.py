@@ -1,6 +1,6 @@
 """How each tool reads flat settings. `Dialect` explains the fields."""
 
-from samplers.settings.dialects import Dialect, Order, Sign, Window
+from samplers.toolkit.dialects import Dialect, Order, Sign, Window
 
 _PENALTIES = "repetition_penalty frequency_penalty presence_penalty"
 _EITHER_TEMPERATURE = "temperature dynamic_temperature"

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import itertools
-import math
 import operator
 import weakref
 from collections.abc import Sequence
@@ -15,14 +13,13 @@ from typing import Any
 import torch
 
 from samplers import Batch, NoLiveTokenError, parse
-from samplers.toolkit.adapting import beside, leave_only, new_name
-from samplers.toolkit.serving import starting_after
-from samplers_sglang.marks import END_TOKENS, MARK
+from samplers.toolkit import force, new_name, to_device
+from samplers.toolkit.serving import starting_after, warm_up_chains
+from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK
 
 _NO_CHAIN = None
+_KEY = operator.itemgetter(0)
 _LONGEST_RID = 64  # characters of it in a trace
-
-_parse = functools.lru_cache(16)(parse)
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -39,13 +36,25 @@ class Books:
     def __init__(self, tokenizer: Any, end_of_thought: str | None) -> None:
         self._batch, self._end_of_thought = Batch(tokenizer), end_of_thought
         self._batch.add(_NO_CHAIN, None)
+        self._tokenizer = tokenizer
         self._entries: set[Entry] = set()
         # A finaliser may run in the middle of a step, so it only leaves word.
         self._ended: collections.deque[Entry] = collections.deque()
 
+    def warm_up(self, vocab: int, device: Any) -> None:
+        """Compile the kernels and take their scratch, so that no request waits for either."""
+        chains = warm_up_chains(self._tokenizer)
+        for key, chain in enumerate(chains):
+            self._batch.add(key, chain, prompt=[0], end_tokens=[0])
+        ramp = torch.linspace(0, -100, vocab, dtype=torch.float32, device=device)
+        self._batch.sample(ramp.repeat(len(chains), 1), range(len(chains)))
+        for key in range(len(chains)):
+            self._batch.remove(key)
+        self._batch.reserve(ramp[None])
+
     def open(self, req: Any) -> Entry:
         params, entry = req.sampling_params, Entry(weakref.ref(req))
-        chain = _parse(params.custom_params[MARK])
+        chain = parse(params.custom_params[MARK])
         if chain.has_grammar and req.require_reasoning and self._end_of_thought:
             chain = starting_after(chain, self._end_of_thought)
         self._batch.add(
@@ -58,9 +67,7 @@ class Books:
             end_tokens=params.custom_params[END_TOKENS],
             name=f"{req.rid!s:.{_LONGEST_RID}}-{new_name()[:4]}",  # a client may reuse its id
         )
-        # How SGLang breaks a tie, or draws with a seed, depends on the other rows of its batch.
-        is_seeded = params.sampling_seed is not None
-        entry.is_drawn = chain.greedy or (is_seeded and not req.return_logprob)
+        entry.is_drawn = params.custom_params[IS_DRAWN]
         self._entries.add(entry)
         weakref.finalize(req, self._ended.append, entry)
         return entry
@@ -85,26 +92,44 @@ class Books:
         appended, and any others have drafts after that.
         """
         keys = [entry if entry in self._entries else _NO_CHAIN for entry in entries]
-        drafts: list[Sequence[int]] = []
-        for entry, rows in itertools.groupby(zip(keys, tails, strict=True), operator.itemgetter(0)):
-            own = [tail for _, tail in rows]
-            if entry is not _NO_CHAIN:
-                self._follow(entry, list(own[0]))
-            drafts += (tail[len(own[0]) :] for tail in own)
-        any_drafts = drafts if any(drafts) else None
-        logits = self._batch.process(logits, keys, drafts=any_drafts)
-        are_drawn = [entry is not _NO_CHAIN and entry.is_drawn for entry in keys]
-        if not any(are_drawn):
-            return logits
+        drafts = self._follow(keys, tails)
+        drawn = [row for row, key in enumerate(keys) if key is not _NO_CHAIN and key.is_drawn]
+        if not drawn:
+            return self._batch.process(logits, keys, drafts=drafts)
+        is_whole = len(drawn) == len(keys)
         try:
-            tokens = self._batch.draw(logits, keys, drafts=any_drafts)
-        except NoLiveTokenError:  # only on a CPU, where one dead row would cost the others theirs
-            has_live = (logits > -math.inf).any(1, keepdim=True)
-            tokens = self._batch.draw(logits.where(has_live, 0), keys, drafts=any_drafts)
-        return leave_only(tokens, logits, beside(logits, are_drawn)[:, None])
+            tokens = self._batch.sample(logits, keys, drafts=drafts, write=not is_whole)
+        except NoLiveTokenError as error:  # only on a CPU. The other rows have their tokens
+            tokens = error.tokens
+        if is_whole:
+            return force(tokens, logits)
+        rows = to_device(logits, drawn)
+        return force(tokens[rows], logits, rows)
 
-    def _follow(self, entry: Entry, pending: list[int]) -> None:
-        """A call is not a token: it may be for a chunk of the prompt, or after a retraction."""
+    def _follow(
+        self, keys: list[Entry | None], tails: Sequence[Sequence[int]]
+    ) -> list[Sequence[int]] | None:
+        """Give the batch each request's new tokens, and return the rows' drafts, if any."""
+        drafts: list[Sequence[int]] = []
+        newest: dict[Entry, int] = {}
+        try:
+            for entry, rows in itertools.groupby(zip(keys, tails, strict=True), _KEY):
+                own = [tail for _, tail in rows]
+                new = [] if entry is _NO_CHAIN else self._new_tokens(entry, list(own[0]))
+                if len(new) == 1:
+                    newest[entry] = new[0]
+                elif new:
+                    self._batch.extend(entry, new)
+                drafts += (tail[len(own[0]) :] for tail in own)
+        finally:
+            self._batch.extend_all(list(newest.values()), list(newest))
+        return drafts if any(drafts) else None
+
+    def _new_tokens(self, entry: Entry, pending: list[int]) -> list[int]:
+        """Return the tokens that the batch lacks, after taking back any that SGLang has dropped.
+
+        A call is not a token: it may be for a chunk of the prompt, or after a retraction.
+        """
         output = entry.req().output_ids  # type: ignore[union-attr]
         kept = min(entry.committed, len(output))
         new = [*output[kept:], *pending]
@@ -112,8 +137,8 @@ class Books:
             del new[: len(entry.pending)]
         else:
             self._batch.rewind(entry, kept)
-        self._batch.extend(entry, new)
         entry.committed, entry.pending = len(output), pending
+        return new
 
     def _close(self, entry: Entry) -> None:
         if entry in self._entries:

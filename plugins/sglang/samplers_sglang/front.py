@@ -13,9 +13,10 @@ from sglang.srt.sampling.sampling_params import TOP_K_ALL
 from sglang.srt.sampling.watermarking.runtime import watermark_request_enabled
 
 from samplers import Chain, SamplerError
-from samplers.toolkit.serving import NEUTRAL, Intake, Trial, check_memory, check_sole_constraint
+from samplers.toolkit import compile, refuse_memory
+from samplers.toolkit.serving import NEUTRAL, Intake, check_sole_constraint, warm_up_chains
 from samplers_sglang import other_routes
-from samplers_sglang.marks import END_TOKENS, MARK, settings_in
+from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK, settings_in
 
 CONFIG = "SAMPLERS_CONFIG"
 
@@ -40,10 +41,11 @@ def take_in(request: Any, manager: Any, given: Any, *args: Any, **kwargs: Any) -
 class Front:
     def __init__(self, manager: Any) -> None:
         tokenizer, model = manager.tokenizer, manager.model_config
-        self._intake, self._trial = Intake(_TRUNCATION, **_configured()), Trial(tokenizer)
+        self._intake, self._tokenizer = Intake(_TRUNCATION, **_configured()), tokenizer
+        warm_up_chains(tokenizer)
         self._vocab = len(tokenizer) if hasattr(tokenizer, "__len__") else model.vocab_size
         self._model_fields = model.get_default_sampling_params()
-        self._drafts = "speculative drafts" if get_spec().speculative_algorithm else None
+        self._has_drafts = bool(get_spec().speculative_algorithm)
         self._end_tokens: set[Any] = {
             *(model.hf_eos_token_id or ()),
             *(getattr(tokenizer, "additional_stop_token_ids", None) or ()),
@@ -75,9 +77,11 @@ class Front:
         self._check(chain, end_tokens)
         for name, value in NEUTRAL.items():
             setattr(params, name, value)
-        params.top_k, params.custom_params = 1 if chain.greedy else TOP_K_ALL, others
+        # With `top_k=1` throughout, SGLang takes one argmax, and no seed makes it sort.
+        is_drawn = _is_drawn(chain, request)
+        params.top_k, params.custom_params = 1 if is_drawn else TOP_K_ALL, others
         if chain:
-            params.custom_params |= {MARK: str(chain), END_TOKENS: end_tokens}
+            params.custom_params |= {MARK: str(chain), END_TOKENS: end_tokens, IS_DRAWN: is_drawn}
             request.custom_logit_processor = MARK
 
     def _chain_for(
@@ -101,8 +105,21 @@ class Front:
         }
 
     def _check(self, chain: Chain, end_tokens: list[int]) -> None:
-        check_memory(chain, self._drafts)
-        self._trial(chain, end_tokens)
+        """Refuse now what a scheduler could only abort."""
+        if self._has_drafts:
+            refuse_memory([chain], "speculative decoding, which this server uses")
+        compile(chain, self._tokenizer, end_tokens)
+
+
+def _is_drawn(chain: Chain, request: Any) -> bool:
+    """Whether we draw the request's tokens, which is faster than leaving that to SGLang.
+
+    Log-probabilities need the whole row. In deterministic mode SGLang has a fixed seed for a
+    request without one.
+    """
+    is_deterministic = get_exec().deterministic.enable_deterministic_inference
+    has_its_seed = is_deterministic and request.sampling_params.sampling_seed is None
+    return chain.greedy or (bool(chain) and not request.return_logprob and not has_its_seed)
 
 
 def _takes_default(request: Any) -> bool:

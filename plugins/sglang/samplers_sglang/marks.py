@@ -7,6 +7,7 @@ from samplers.toolkit.serving import is_setting
 
 MARK = "samplers"  # as a request's `custom_logit_processor`; also the key of its chain's text
 END_TOKENS = "samplers_end_tokens"
+IS_DRAWN = "samplers_draws"  # whether we draw, which leaves SGLang only that token
 
 
 def settings_in(custom_params: Any, processor: str | None) -> dict[str, Any]:

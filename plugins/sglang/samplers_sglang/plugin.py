@@ -14,6 +14,7 @@ _log = logging.getLogger("samplers.sglang")
 _FRONT = "managers.tokenizer_manager.TokenizerManager"
 _INTAKE = f"{_FRONT}._create_tokenized_object"
 _SCHEDULER = "managers.scheduler.Scheduler"
+_PREWARM = "model_executor.model_runner.ModelRunner.prewarm_sampling"
 _LAUNCH = "sampling.sampling_batch_info.SamplingBatchInfo.set_launch_state"
 _LOOK_UP = "sampling.custom_logit_processor.CustomLogitProcessor.from_str"
 # What else the adapter relies on, beyond the names that it imports.
@@ -33,6 +34,8 @@ def register() -> None:
         hooks: dict[str, tuple[str, Callable[..., Any]]] = {
             f"{_FRONT}.__init__": ("AFTER", front.start),
             _INTAKE: ("AFTER", front.take_in),
+            f"{_SCHEDULER}.init_tokenizer": ("AFTER", worker.open_books),
+            _PREWARM: ("AFTER", worker.warm_up),
             f"{_SCHEDULER}.__init__": ("AFTER", worker.start),
             f"{_SCHEDULER}.on_idle": ("AFTER", worker.rest),
             _LAUNCH: ("AFTER", worker.launch),

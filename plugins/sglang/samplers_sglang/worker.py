@@ -19,9 +19,9 @@ from sglang.srt.sampling.sampling_batch_info import ProcessorRows
 from sglang.srt.sampling.sampling_params import UNCOMMITTED_OUTPUT_IDS_KEY
 from sglang.srt.utils.device import async_h2d
 
-from samplers import Batch, SamplerError
+from samplers import SamplerError
 from samplers.toolkit import ranks
-from samplers.toolkit.serving import warm_up_chains, warn_of_every_ending
+from samplers.toolkit.serving import warn_of_every_ending
 from samplers_sglang.books import Books, Entry
 from samplers_sglang.marks import MARK, settings_in
 
@@ -37,6 +37,7 @@ _log = logging.getLogger("samplers.sglang")
 class _Processor(CustomLogitProcessor):  # type: ignore[misc]
     supports_uncommitted_output_ids = True  # or SGLang gives up overlap, and all drafts
     books = Books(None, None)  # until the scheduler has started
+    is_warm = False
 
     def __call__(self, logits: torch.Tensor, params: list[dict[str, Any]]) -> torch.Tensor:
         try:
@@ -57,22 +58,24 @@ class _Opened(NamedTuple):
 _processor = _Processor()
 
 
-def start(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
-    parallel, tokenizer = get_parallel(), scheduler.tokenizer
-    ranks.declare_first(parallel.attn_tp_rank == parallel.attn_cp_rank == 0)
-    marker = scheduler.model_config.think_end_ids
+def open_books(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+    """Runs once the scheduler has its tokenizer."""
+    tokenizer, marker = scheduler.tokenizer, scheduler.model_config.think_end_ids
     _processor.books = Books(tokenizer, tokenizer.decode(marker) if marker else None)
     warn_of_every_ending()
-    _warm_up(tokenizer, scheduler.model_config.vocab_size, scheduler.device)
 
 
-def _warm_up(tokenizer: Any, vocab: int, device: str) -> None:
-    """So that no request waits for a compiler."""
-    batch = Batch(tokenizer)
-    for key, chain in enumerate(warm_up_chains(tokenizer)):
-        batch.add(key, chain, prompt=[0], end_tokens=[0])
-    ramp = torch.linspace(0, -100, vocab, dtype=torch.float32, device=device)
-    batch.process(ramp.repeat(len(batch), 1))
+def warm_up(_: Any, runner: Any, *args: Any, **kwargs: Any) -> None:
+    """Runs on the stream on which SGLang samples, before the last sizing of its cache."""
+    if not _processor.is_warm and runner.is_generation and runner.pp_group.is_last_rank:
+        _processor.books.warm_up(runner.model_config.vocab_size, runner.device)
+        _processor.is_warm = True
+
+
+def start(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+    parallel = get_parallel()
+    ranks.declare_first(parallel.attn_tp_rank == parallel.attn_cp_rank == 0)
+    warm_up(None, scheduler.tp_worker.model_runner)  # some draft workers warm up in their own way
 
 
 def launch(_: None, info: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> None:

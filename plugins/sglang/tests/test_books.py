@@ -11,7 +11,7 @@ import torch
 import device_watch
 import samplers
 from samplers_sglang.books import Books
-from samplers_sglang.marks import END_TOKENS, MARK
+from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK
 
 COUNTS = 'frequency_penalty(1, scope="all")'  # a row of zeros becomes minus each token's count
 
@@ -20,10 +20,9 @@ class Req:
     """As much of SGLang's as the adapter reads."""
 
     rid, filler_seed, require_reasoning, input_embeds, has_finished = "r", 7, False, None, False
-    return_logprob = False
 
-    def __init__(self, chain, prompt=(0, 1)):
-        custom_params = {MARK: chain, END_TOKENS: [0]}
+    def __init__(self, chain, prompt=(0, 1), is_drawn=False):
+        custom_params = {MARK: chain, END_TOKENS: [0], IS_DRAWN: is_drawn}
         self.sampling_params = SimpleNamespace(custom_params=custom_params, sampling_seed=None)
         self.origin_input_ids_unpadded, self.output_ids = array.array("q", prompt), array.array("q")
 
@@ -71,7 +70,7 @@ def test_memory_follows_pending_tokens():
 
 
 def test_a_dead_row_costs_a_seeded_neighbour_nothing():
-    books, reqs = Books(None, None), [Req("min_p(0.05)") for _ in range(2)]
+    books, reqs = Books(None, None), [Req("min_p(0.05)", is_drawn=n == 0) for n in range(2)]
     reqs[0].sampling_params.sampling_seed = 7
     entries, logits = list(map(books.open, reqs)), torch.zeros(2, 50)
     logits[1] = -torch.inf
@@ -98,7 +97,10 @@ def test_a_request_is_closed_when_it_has_finished_or_been_collected():
 
 
 def test_a_step_on_a_device_does_not_wait():
-    books, reqs = Books(None, None), [Req(f"{COUNTS} | temperature({t})") for t in (0, 2)]
+    books, reqs = (
+        Books(None, None),
+        [Req(f"{COUNTS} | temperature({t})", is_drawn=t == 0) for t in (0, 2)],
+    )
     entries = list(map(books.open, reqs))
     for token in range(3):
         watch = device_watch.watched(books.step, device_watch.meta(2, 50), entries, [[token]] * 2)

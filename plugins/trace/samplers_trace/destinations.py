@@ -4,12 +4,10 @@ import contextlib
 import functools
 import logging
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from samplers.errors import warn
-from samplers.toolkit import ranks
+from samplers.toolkit import ranks, warn
 from samplers_trace import spelling
 from samplers_trace.files import Appender
 from samplers_trace.records import LogitsRecord, Record, SequenceRecord
@@ -66,9 +64,8 @@ def _shared() -> dict[str, Callable[[Sequence[Record]], None]]:
 
 
 def _to_log(records: Sequence[Record]) -> None:
-    with _raising_handlers():
-        for record in records:
-            _log.debug("%s", _line(record), extra={"trace": record})
+    for record in records:
+        _log.debug("%s", _line(record), extra={"trace": record})
 
 
 def _line(record: Record) -> str:
@@ -81,35 +78,3 @@ def _line(record: Record) -> str:
     place = f"after {record.after!r}" if record.after else f"point {record.point}"
     top = ", ".join(f"{one.text!r} {one.probability:.3g}" for one in record.top)
     return f"{start}, {place}: {record.alive} alive, entropy {record.entropy:.3g}; {top}"
-
-
-@contextlib.contextmanager
-def _raising_handlers() -> Iterator[None]:
-    """A failing handler would print a traceback, with the user's text, for every record."""
-    faults: list[BaseException | None] = []
-
-    def on_error(usual: Callable[..., None], record: logging.LogRecord) -> None:
-        if record.name == _log.name:
-            faults.append(sys.exc_info()[1])
-        else:
-            usual(record)
-
-    handlers = [handler for handler in _handlers() if "handleError" not in vars(handler)]
-    for handler in handlers:
-        vars(handler)["handleError"] = functools.partial(on_error, handler.handleError)
-    try:
-        yield
-    finally:
-        for handler in handlers:
-            del vars(handler)["handleError"]
-    if faults:
-        raise faults[0] or RuntimeError("no reason given")
-
-
-def _handlers() -> set[logging.Handler]:
-    found: set[logging.Handler] = set()
-    logger: logging.Logger | None = _log
-    while logger:
-        found.update(logger.handlers)
-        logger = logger.parent if logger.propagate else None
-    return found

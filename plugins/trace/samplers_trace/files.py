@@ -15,7 +15,7 @@ from typing import Any
 import pydantic
 
 from samplers import SamplerError
-from samplers.errors import quote
+from samplers.toolkit import quote
 from samplers_trace.records import LogitsRecord, Record, SequenceRecord, shared_length
 
 FORMAT = 1

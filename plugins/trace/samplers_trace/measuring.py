@@ -4,19 +4,16 @@ import math
 import time
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.arrays import Array, Ops
-from samplers.arrays.statistics import Statistics
-from samplers.backends.array.arguments import FLOAT32_MAX
-from samplers.batch.observers import Logits, View, Watched
-from samplers.vocabulary import known_end_tokens
+from samplers.toolkit import Array, Ops, Snapshots, Statistics, View, known_end_tokens
 from samplers_trace import spelling
 from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord
 
-_prompts: weakref.WeakKeyDictionary[Watched, tuple[tuple[int, ...], str]]
+_LOWEST = float(np.finfo(np.float32).min)
+_prompts: weakref.WeakKeyDictionary[Any, tuple[tuple[int, ...], str]]
 _prompts = weakref.WeakKeyDictionary()
 
 
@@ -28,9 +25,9 @@ class Point(NamedTuple):
     ends_chain: bool
 
 
-def logits_records(view: View, logits: Logits, points: Sequence[Point]) -> list[LogitsRecord]:
+def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> list[LogitsRecord]:
     xp, x = view.xp, logits.values
-    statistics = Statistics(xp, x, xp.clip(xp.max(x), -FLOAT32_MAX, None))  # a row may be dead
+    statistics = Statistics(xp, x, xp.clip(xp.max(x), _LOWEST, None))  # a row may be dead
     p, live = statistics.weights / xp.clip(statistics.total, 1, None), statistics.live
     is_dropped = live[:-1] & ~live[1:]
     columns = (

@@ -8,14 +8,12 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from samplers import Chain, Sampler, Vocabulary
-from samplers.batch.observers import View
-from samplers.limits import Budget
-from samplers.primitives import Observe, Observer, Primitive
-from samplers.rules.fields import Integer
+from samplers.primitives import Primitive
+from samplers.toolkit import Integer, Observe, Observer, View, limits
 from samplers_trace import destinations, measuring
 from samplers_trace.records import Record
 
-_LEADERS = Budget("leading tokens in its log_logits together", 1024)
+_LEADERS = limits.Budget("leading tokens in its log_logits together", 1024)
 _LABEL = 80  # characters for each sampler
 
 
@@ -32,7 +30,7 @@ class LogLogits(Sampler):
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         return [Observe(_LOGGER)]
 
-    def _spends(self) -> Mapping[Budget, int]:
+    def spends(self) -> Mapping[limits.Budget, int]:
         return {_LEADERS: self.top}
 
 

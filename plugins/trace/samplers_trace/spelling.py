@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from samplers.vocabulary import Vocabulary, known_index
+from samplers import Vocabulary
+from samplers.toolkit import known_index
 
 _BYTE = re.compile(r"<0x([89A-F][0-9A-F])>")
 _UNDECODED = re.compile("[\udc80-\udcff]")

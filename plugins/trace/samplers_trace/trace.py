@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from samplers import SamplerError
-from samplers.errors import quote, suggestion
+from samplers.toolkit import quote, suggestion
 from samplers_trace import files
 from samplers_trace.records import LogitsRecord, Record, SequenceRecord, shared_length
 

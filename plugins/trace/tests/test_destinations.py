@@ -146,13 +146,20 @@ class FullStream:
         raise OSError("no space")
 
 
-@pytest.mark.parametrize("handler", [Raising(), logging.StreamHandler(FullStream())], ids=type)
-def test_a_handler_that_fails_costs_one_warning(logger, handler, capsys, path):
-    logger.addHandler(handler)
+def test_a_handler_that_raises_costs_one_warning(logger, capsys, path):
+    logger.addHandler(Raising())
     with pytest.warns(RuntimeWarning, match="handler.*no space") as caught:
         assert generate("abc") == "abc"
     assert (len(caught), capsys.readouterr().err) == (1, "")
-    assert "handleError" not in vars(handler)
+    assert Trace.load(path).sequence("r").text == "ab"
+
+
+def test_a_handler_that_reports_its_own_faults_is_left_to_do_so(logger, path):
+    handler, faults = logging.StreamHandler(FullStream()), []
+    handler.handleError = faults.append
+    logger.addHandler(handler)
+    assert generate("abc") == "abc"
+    assert {record.name for record in faults} == {"samplers.trace"}
     assert Trace.load(path).sequence("r").text == "ab"
 
 

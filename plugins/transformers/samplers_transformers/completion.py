@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from samplers import ChainLike, SamplerError, parse
-from samplers.toolkit.adapting import needs_of
-from samplers.toolkit.completing import encode_prompt, loading, warn_of_cut_off
+from samplers.toolkit import compile
+from samplers.toolkit.command_line import encode_prompt, loading, warn_of_cut_off
 from samplers_transformers.jump_checks import CannotJumpError
 from samplers_transformers.jumping import jump_forward
 from samplers_transformers.kwargs import generate_kwargs
@@ -58,7 +58,7 @@ def generate(
 
     chain = parse(chain)
     # In a jump, a logger would be shown logits that no model made.
-    jumps = chain.has_grammar and not needs_of(chain, tokenizer, end_tokens).is_observed
+    jumps = chain.has_grammar and not compile(chain, tokenizer, end_tokens).needs.is_observed
     sequence: list[int] = (_jumping_if_possible(run) if jumps else run())[0].tolist()
     if chain.has_grammar and sequence[-1] not in end_tokens:
         warn_of_cut_off(kwargs["max_new_tokens"])

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
 
 from samplers import Batch, Chain, ChainLike, SamplerError, parse
-from samplers.toolkit.adapting import EndTokens
-from samplers_transformers.memory import refuse_memory
+from samplers.toolkit import EndTokens, checked_seed, compile, refuse_memory
 
 Chains = ChainLike | Sequence[ChainLike]
 Seeds = int | Sequence[int | None] | None
@@ -55,13 +53,9 @@ class Job:
         if isinstance(end_tokens, Iterable) and not hasattr(end_tokens, "tolist"):
             end_tokens = list(end_tokens)  # it may be an iterator, which can be read only once
         ends = None if end_tokens is None else _as_tuple(end_tokens)
-        # A trial run of `add` refuses now whatever would otherwise fail inside `generate`.
-        trial = Batch(tokenizer)
-        for one_chain in dict.fromkeys(chains):
-            trial.add(one_chain, one_chain, end_tokens=ends)
-        for number, one_seed in enumerate(seeds):
-            trial.add(number, None, seed=one_seed)
-        seeds = tuple(None if one is None else operator.index(one) for one in seeds)
+        for one_chain in chains:  # refuses now whatever would otherwise fail inside `generate`
+            compile(one_chain, tokenizer, ends)
+        seeds = tuple(None if one is None else checked_seed(one) for one in seeds)
         job = cls(chains, seeds, tokenizer, _as_mask(attention_mask), ends, num_beams)
         if job.attention_mask is not None and job._prompts not in (1, len(job.attention_mask)):
             raise SamplerError(

@@ -10,9 +10,8 @@ from typing import Any
 from transformers import GenerationConfig, LogitsProcessorList
 
 from samplers import SamplerError
-from samplers.toolkit.adapting import EndTokens
+from samplers.toolkit import EndTokens, refuse_memory
 from samplers_transformers.job import Chains, Job, Seeds
-from samplers_transformers.memory import refuse_memory
 from samplers_transformers.processor import Processor
 
 # Loose keywords, because the engine refills such values inside a `GenerationConfig` from the model.

@@ -6,20 +6,10 @@ from collections.abc import Iterable
 
 import torch
 
-from samplers import Chain, SamplerError
+from samplers import Chain
+from samplers.toolkit import refuse_memory
 
 _ROUNDING = 1e-3  # of a float32 log-sum-exp over a vocabulary, with room to spare
-
-
-def refuse_memory(chains: Iterable[Chain], decoding: str, fix: str) -> None:
-    """Raise if any of `chains` has memory, which `decoding` would corrupt."""
-    for chain in chains:
-        if chain.has_memory:
-            raise SamplerError(
-                f"The chain {str(chain)!r:.200} draws each token itself and remembers its earlier "
-                f"draws, so it cannot run under {decoding}. {fix}, or use a chain without mirostat "
-                "and adaptive_p."
-            )
 
 
 class PlainDecodingCheck:

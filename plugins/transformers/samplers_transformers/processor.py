@@ -8,7 +8,7 @@ import torch
 from transformers import LogitsProcessor
 
 from samplers import SamplerError
-from samplers.toolkit.adapting import EndTokens, leave_only
+from samplers.toolkit import EndTokens, force, to_device
 from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.memory import PlainDecodingCheck
 from samplers_transformers.prompts import Prompts
@@ -75,21 +75,22 @@ class _Run:
         self._check_decoding = PlainDecodingCheck(job.chains)
         self._batch, draws = job.start(len(input_ids))
         self._extended_to = [self._prompts.length] * len(input_ids)
-        self._drawn_rows: torch.Tensor | None = None
+        self._draws_all, self._drawn_rows = all(draws), None
         if any(draws):
-            column = torch.tensor(draws, device="cpu")[:, None]
-            self._drawn_rows = column.to(scores.device, non_blocking=True)
+            self._drawn_rows = to_device(
+                scores, [row for row, is_ours in enumerate(draws) if is_ours]
+            )
 
     def step(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         self._check(input_ids, scores)
         self._check_decoding(input_ids, scores)
-        history = self._prompts.history(input_ids)
         # `scores` is the very tensor that `output_logits` returns.
-        scores = self._batch.process(scores.clone(), history=history)
+        history, scores = self._prompts.history(input_ids), scores.detach().clone()
         if self._drawn_rows is None:
-            return scores
+            return self._batch.process(scores, history=history)
+        tokens = self._batch.sample(scores, history=history, write=not self._draws_all)
         # `generate` takes no generator: it can be made to pick our token only by leaving no other.
-        return leave_only(self._batch.draw(scores, history=history), scores, self._drawn_rows)
+        return force(tokens[self._drawn_rows], scores, self._drawn_rows)
 
     def forced(self, input_ids: torch.Tensor, rows: list[int]) -> list[int]:
         """The next token of each of `rows`, or nothing unless a grammar forces them all.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samplers import Batch
-from samplers.toolkit.adapting import new_name
+from samplers.toolkit import new_name
 from samplers_trtllm.job import Job
 
 MOST_REQUESTS, MOST_TOKENS = 4096, 2**23
@@ -19,6 +19,7 @@ MOST_PROMPTS = 2**18
 Key = tuple[int, int]  # a request's id and its beam
 
 _FIT = 8  # newest tokens that must still be in place, or it is another request with the same id
+_FEW = 8  # requests, up to which a loop of `extend` is the faster
 _TAIL = 64  # tokens at each end of a prompt, by which it is known again
 
 
@@ -66,6 +67,7 @@ class Books:
         self.batch, self._prompts = Batch(tokenizer), prompts
         self._entries: collections.OrderedDict[Key, _Entry] = collections.OrderedDict()
         self._tokens_held = self._steps = 0
+        self._newest: dict[Key, int] = {}  # single new tokens, which `flush` appends in one call
 
     def update(self, req_id: int, beam: int, job: Job, tokens: Sequence[int]) -> Key:
         key = req_id, beam
@@ -73,11 +75,16 @@ class Books:
         # Where the tokens cannot change the result, none is read or kept.
         if job.needs.is_pure and not job.draws:
             tokens = ()
+        if key in self._newest:
+            self.flush()
         if entry and entry.job == job and tokens[entry.start : entry.length] == entry.last:
             self._entries.move_to_end(key)
             entry.seen_at = self._steps
             if new := tokens[entry.length :]:
-                self.batch.extend(key, new)
+                if len(new) == 1:
+                    self._newest[key] = new[0]
+                else:
+                    self.batch.extend(key, new)
                 self._tokens_held += len(new)
                 entry.start += len(new)
                 entry.length, entry.last = len(tokens), tokens[entry.start :]
@@ -92,6 +99,15 @@ class Books:
         self._entries[key] = _Entry(job, tokens, self._steps)
         self._tokens_held += len(tokens)
         return key
+
+    def flush(self) -> None:
+        """Finish the calls of `update`. It must come before a step."""
+        if len(self._newest) > _FEW:
+            self.batch.extend_all(list(self._newest.values()), list(self._newest))
+        else:
+            for key, token in self._newest.items():
+                self.batch.extend(key, [token])
+        self._newest.clear()
 
     def forget(self, key: Key) -> None:
         if entry := self._entries.pop(key, None):

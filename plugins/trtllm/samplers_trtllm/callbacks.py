@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from samplers import ChainLike, SamplerError
-from samplers.toolkit.adapting import EndTokens, end_tokens_of
+from samplers.toolkit import EndTokens, end_tokens_of
 from samplers_trtllm.job import Job, unwrapped
 from samplers_trtllm.runner import Runner
 

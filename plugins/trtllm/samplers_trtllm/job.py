@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any, NamedTuple
 
-from samplers import Chain, ChainLike, SamplerError, parse
-from samplers.toolkit.adapting import EndTokens, Needs, end_tokens_of, needs_of, size_of
+from samplers import Chain, ChainLike, SamplerError
+from samplers.toolkit import EndTokens, Needs, checked_seed, compile, vocabulary_size
 
 
 class Job(NamedTuple):
@@ -26,11 +25,11 @@ class Job(NamedTuple):
     ) -> Job:
         if not isinstance(draw, bool | None):
             raise SamplerError(f"draw must be True, False or None; got {draw!r:.80}.")
-        chain, ends = parse(chain), end_tokens_of(tokenizer, end_tokens)
-        needs = needs_of(chain, tokenizer, ends, seed)
+        compiled = compile(chain, tokenizer, end_tokens)
+        needs = compiled.needs
         draw = needs.reshapes if draw is None else draw
-        size = size_of(tokenizer) if needs.acts and tokenizer is not None else None
-        return cls(chain, draw, operator.index(seed), True, ends, needs, size)
+        size = vocabulary_size(tokenizer) if needs.acts and tokenizer is not None else None
+        return cls(compiled.chain, draw, checked_seed(seed), True, compiled.end_tokens, needs, size)
 
     def seed_for(self, req_id: int) -> int:
         """From nothing that differs between ranks."""

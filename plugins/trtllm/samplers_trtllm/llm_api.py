@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from samplers import Batch, ChainLike, SamplerError
-from samplers.toolkit.adapting import EndTokens
+from samplers import ChainLike, SamplerError
+from samplers.toolkit import EndTokens, compile
 from samplers.toolkit.serving import NEUTRAL, as_greedy
 from samplers_trtllm.job import Job, unwrapped
 from samplers_trtllm.runner import Runner
@@ -104,7 +104,7 @@ def _load(name: str) -> Any:
 def _name_for(tokenizer: Any, job: Job) -> str | None:
     """A tokenizer is megabytes, so it travels by name, and only if the chain needs it."""
     try:
-        Batch().add(0, job.chain, end_tokens=job.end_tokens)
+        compile(job.chain, None, job.end_tokens)
     except SamplerError:
         return _loadable_name(tokenizer)
     if job.needs.is_observed:

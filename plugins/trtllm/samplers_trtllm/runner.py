@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from samplers.toolkit.adapting import beside, force, warn
+from samplers.toolkit import force, to_device, warn
 from samplers_trtllm import streams
 from samplers_trtllm.books import Books, Key, Prompts
 from samplers_trtllm.job import Job
@@ -70,6 +70,7 @@ class Runner:
             keys, drafts, draws = map(
                 list, zip(*itertools.chain.from_iterable(map(self._rows_of, calls)), strict=True)
             )
+        self._books.flush()
         self._books.evict(spared=len(keys))
         if (size := max(job.size or 0 for _, _, _, job in calls)) and size < rows.shape[1]:
             rows[:, size:].fill_(-math.inf)
@@ -77,13 +78,14 @@ class Runner:
             batch.process(rows, keys, drafts=drafts)
             self._stage.scatter(tensors)
             return
-        tokens = batch.sample(rows, keys, drafts=drafts)
+        tokens = batch.sample(rows, keys, drafts=drafts, write=not all(draws))
         # On a device a dead row draws -1. All the calls have the same end tokens.
         tokens.masked_fill_(tokens < 0, min([*calls[0][-1].end_tokens[:1], rows.shape[1] - 1]))
         if all(draws):
             self._stage.scatter_only(tokens[:, None], tensors)
         else:
-            force(tokens.where(beside(rows, draws), -1), rows)
+            drawn = to_device(rows, [row for row, is_ours in enumerate(draws) if is_ours])
+            force(tokens[drawn], rows, drawn)
             self._stage.scatter(tensors)
 
     def _rows_of(self, call: Call) -> Iterator[tuple[Key, list[int], bool]]:

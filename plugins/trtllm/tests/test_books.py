@@ -109,7 +109,7 @@ def test_memory_is_flat_over_100_000_requests():
     assert late - early < 100_000  # 7 bytes a request
     batch = callback._runner._books.batch
     assert len(batch) == books.MOST_REQUESTS
-    assert len(batch._memory._positions) < 4 * books.MOST_REQUESTS  # torch's memory is not traced
+    assert len(batch._stepper._workspace.draw_state._positions) < 4 * books.MOST_REQUESTS
 
 
 def test_one_bad_request_ends_alone():

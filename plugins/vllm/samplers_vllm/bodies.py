@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from samplers import Chain, SamplerError
-from samplers.toolkit.serving import NEUTRAL, Intake, Trial, check_sole_constraint, is_setting
+from samplers.toolkit import compile
+from samplers.toolkit.serving import (
+    NEUTRAL,
+    Intake,
+    check_sole_constraint,
+    is_setting,
+    warm_up_chains,
+)
 from samplers_vllm import engine, thinking
 from samplers_vllm.params import TRUNCATION
 
@@ -26,7 +33,8 @@ class Rewriter:
     def __init__(self, vllm_config: Any, presets: Any, default: Any, switches: _Body) -> None:
         """`switches` are the server's default `chat_template_kwargs`."""
         self._switches = switches
-        self._config, self._trial = vllm_config, Trial(engine.tokenizer_of(vllm_config))
+        self._config, self._tokenizer = vllm_config, engine.tokenizer_of(vllm_config)
+        warm_up_chains(self._tokenizer)
         self._intake = Intake(TRUNCATION, presets, default)
         defaults = vllm_config.model_config.get_diff_sampling_param()
         self._model_fields = {name: defaults[name] for name in NEUTRAL if name in defaults}
@@ -65,7 +73,7 @@ class Rewriter:
         stops = (
             [one for one in stop_ids if isinstance(one, int)] if isinstance(stop_ids, list) else []
         )
-        self._trial(chain, [0, *stops])
+        compile(chain, self._tokenizer, [0, *stops])
 
 
 def _is_ours(key: str, value: Any) -> bool:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from vllm.distributed import get_tp_group
+from vllm.distributed import get_pp_group, get_tp_group
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from samplers import Chain
-from samplers.toolkit import serving
+from samplers.toolkit import refuse_memory
 
 
 def tokenizer_of(vllm_config: Any) -> Any:
@@ -24,9 +24,34 @@ def is_first_rank(vllm_config: Any) -> bool:
 
 def check_memory(chain: Chain, vllm_config: Any) -> None:
     obstacles = {
-        "speculative drafts": vllm_config.speculative_config is not None,
+        "speculative decoding": vllm_config.speculative_config is not None,
         # Requests then move from rank to rank, and their memory does not.
         "batch-sharded sampling": vllm_config.parallel_config.enable_batch_sharded_sampling,
     }
     for obstacle, is_used in obstacles.items():
-        serving.check_memory(chain, obstacle if is_used else None)
+        if is_used:
+            refuse_memory([chain], f"{obstacle}, which this server uses")
+
+
+def samples_here(vllm_config: Any) -> bool:
+    """Every pipeline stage builds the processor, but only the last one calls it."""
+    return bool(
+        vllm_config.parallel_config.pipeline_parallel_size == 1 or get_pp_group().is_last_rank
+    )
+
+
+def may_draw(chain: Chain, request: Any, vllm_config: Any) -> bool:
+    """Whether we can draw a request's tokens in vLLM's place, with nothing lost or overruled."""
+    model = vllm_config.model_config
+    wants_logprobs = request.logprobs is not None or getattr(request, "logprob_token_ids", None)
+    obstacles = (
+        vllm_config.speculative_config is not None,
+        vllm_config.parallel_config.enable_batch_sharded_sampling,
+        getattr(vllm_config, "watermark_config", None) is not None,
+        len(model.logits_processors or ()) > 1,  # a later one could drop our token
+        wants_logprobs and not model.logprobs_mode.startswith("raw"),
+        request.thinking_token_budget is not None,
+        getattr(request, "trace_decode_token_ids", None),
+        request.seed is not None and not chain.greedy,  # its tokens are those of vLLM's generator
+    )
+    return not any(obstacles)

@@ -12,7 +12,7 @@ from vllm import SamplingParams
 from vllm.logger import init_logger
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from samplers import Batch, Chain, SamplerError
+from samplers import Chain, SamplerError
 from samplers.toolkit import ranks
 from samplers.toolkit.serving import starting_after, warn_of_every_ending
 from samplers_vllm import engine, params, thinking
@@ -35,8 +35,9 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
         ranks.declare_first(engine.is_first_rank(vllm_config))
         tokenizer = engine.tokenizer_of(vllm_config)
         most_rows = 1 + vllm_config.num_speculative_tokens
-        warm_up(req_states, most_rows, tokenizer)
-        self._slots = Slots(req_states, most_rows, Batch(tokenizer))
+        self._slots = Slots(req_states, most_rows, tokenizer)
+        if engine.samples_here(vllm_config):
+            warm_up(self._slots, req_states, tokenizer)
         # Tensor-parallel ranks add the same requests in the same order, so they draw alike.
         replica = vllm_config.parallel_config.data_parallel_index
         self._seeds = random.Random(f"{vllm_config.model_config.seed} {replica}")
@@ -76,7 +77,8 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
 
     def _add(self, slot: int, chain: Chain, request: SamplingParams) -> None:
         seed = self._seeds.getrandbits(64) if request.seed is None else request.seed
-        self._slots.add(slot, chain, seed, sorted(request.all_stop_token_ids) or None)
+        draws = chain.has_grammar and engine.may_draw(chain, request, self._config)
+        self._slots.add(slot, chain, seed, sorted(request.all_stop_token_ids) or None, draws)
 
     @contextlib.contextmanager
     def _ending_on_error(self, slot: int, request: SamplingParams) -> Iterator[None]:

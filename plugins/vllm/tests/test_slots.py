@@ -19,6 +19,7 @@ import oracle
 import runners
 import samplers
 from device_watch import watched
+from samplers.arrays import ops_for
 from samplers_grammars import compiling, tokens
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up
@@ -34,6 +35,7 @@ CHAINS = [
     "dry(2, allowed_length=1, breakers=[]) | temperature(0.7)",
     "no_repeat_ngram(2) | min_length(3)",
     None,
+    "presence_penalty(1) | tail_free(0.9) | xtc(0.5, threshold=0.05)",
 ]
 
 
@@ -42,25 +44,29 @@ class Engine:
 
     def __init__(self, backend, device, most_rows, tokenizer=None):
         self.device, self.requests = torch.device(device), {}
-        self.tokens, self.prompt_lengths = np.ones((SLOTS, CAPACITY), np.int32), np.zeros(SLOTS)
+        self.tokens = np.ones((SLOTS, CAPACITY), np.int32)
+        self.prompt_lengths = np.zeros(SLOTS, np.int32)
         self.states = SimpleNamespace(
             device=self.device,
             max_num_reqs=SLOTS,
             vocab_size=VOCAB,
             all_token_ids=SimpleNamespace(gpu=self.tensor(self.tokens, torch.int32)),
-            prompt_len=SimpleNamespace(gpu=self.tensor(self.prompt_lengths, torch.int32)),
+            prompt_len=SimpleNamespace(
+                np=self.prompt_lengths, gpu=self.tensor(self.prompt_lengths, torch.int32)
+            ),
+            prefill_len=SimpleNamespace(np=np.zeros(SLOTS, np.int32)),
         )
-        self.batch = samplers.Batch(tokenizer, backend)
-        self.slots = Slots(self.states, most_rows, self.batch)
+        self.slots = Slots(self.states, most_rows, tokenizer, backend)
 
     def tensor(self, values, dtype=torch.int64):
         return torch.tensor(np.array(values), dtype=dtype).to(self.device)
 
-    def admit(self, slot, text, prompt, seed=0):
+    def admit(self, slot, text, prompt, seed=0, output=(), draws=False):
         self.slots.clear(slot)
         if text:
-            self.slots.add(slot, text, seed, [END])
-        self.requests[slot] = SimpleNamespace(text=text, prompt=prompt, output=[], seed=seed)
+            self.slots.add(slot, text, seed, [END], draws)
+        self.requests[slot] = SimpleNamespace(text=text, prompt=prompt, output=[*output], seed=seed)
+        self.states.prefill_len.np[slot] = len(prompt) + len(output)
         self.prompt_lengths[slot] = len(prompt)
         self.states.prompt_len.gpu = self.tensor(self.prompt_lengths, torch.int32)
 
@@ -126,7 +132,7 @@ def test_every_row_gets_its_own_chain_and_tokens(runner, most_rows, draft_counts
             assert r.text or (before == after).all()
         for slot in order:
             engine.requests[slot].output.append(dice.randrange(6))
-    assert len(engine.batch) <= SLOTS + 1  # and the one entry for all rows without a chain
+    assert len(engine.slots.batch) <= SLOTS
 
 
 @pytest.mark.parametrize("draft_counts", [[0], [3], [0, 1, 2, 3]], ids=str)
@@ -166,9 +172,46 @@ def test_grammar_rows_follow_their_own_drafts(runner, letters, draft_counts):
             output[:] = spelled(slot, len(output) + dice.randint(1, len(drafts[slot]) + 1))
 
 
+def test_we_draw_for_a_grammar_and_then_never_read_the_engines_tokens(runner, letters, monkeypatch):
+    """The engine's copy of the outputs is wiped, and a read of the device's would follow that."""
+    if runner.backend != "cpu":
+        monkeypatch.setattr(ops_for(runner.logits([[0]])), "on_host", False)
+    engine, dice = Engine(runner.backend, runner.device, 1, letters), random.Random(0)
+    chain, outputs = 'regex("(a[bc])*")', {0: [], 2: [0]}
+    engine.admit(0, chain, [1, 0, 1], seed=5, draws=True)
+    engine.admit(1, None, [1])
+    engine.admit(2, chain, [1], seed=6, output=outputs[2], draws=True)  # as after a preemption
+
+    def step(slots, is_prompt_read=True):
+        context = engine.context(dict.fromkeys(slots, ()))
+        if not is_prompt_read:
+            context.pos -= 1
+            context.seq_lens_upper_bound_np -= 1
+        if len(outputs[2]) > 1:
+            engine.states.all_token_ids.gpu.fill_(9)
+        given = np.zeros((len(slots), VOCAB))
+        given[:, END] = -np.inf
+        return runners.read(engine.slots.step(runner.logits(given), context))
+
+    step([0], is_prompt_read=False)  # vLLM discards that draw
+    for _ in range(runner.sized(12, 5)):
+        slots = dice.sample(range(3), 3)
+        for slot, row in zip(slots, step(slots), strict=True):
+            if slot == 1:
+                assert np.isfinite(row).sum() == VOCAB - 1
+                continue
+            output, seed = outputs[slot], engine.requests[slot].seed
+            allowed = np.full(VOCAB, -np.inf)
+            allowed[[1, 2] if len(output) % 2 else [0]] = 0
+            token = oracle.race(allowed, seed, len(output)).argmax()
+            assert np.flatnonzero(np.isfinite(row)).tolist() == [token]
+            output.append(token)
+            engine.requests[slot].output.append(token)
+
+
 def test_a_grammar_is_prepared_once_and_the_tokenizer_at_the_start(monkeypatch, letters):
     engine = Engine(None, "cpu", 1, letters)
-    warm_up(engine.states, 1, letters)
+    warm_up(engine.slots, engine.states, letters)
     monkeypatch.delattr(tokens, "Tokens")
     compiled = tokens.tokens_of(letters, END).cache(compiling._compile, 64)
     before = compiled.cache_info().misses
@@ -229,5 +272,6 @@ def test_a_step_without_a_chain_runs_no_tensor_operation():
 @pytest.mark.parametrize("most_rows", [1, 3])
 def test_warming_up_leaves_the_engine_as_it_was(runner, most_rows):
     engine = Engine(None, runner.device, most_rows)
-    warm_up(engine.states, most_rows, tokenizer=None)
+    warm_up(engine.slots, engine.states, tokenizer=None)
+    assert len(engine.slots.batch) == 0
     assert engine.states.all_token_ids.gpu.tolist() == engine.tokens.tolist()

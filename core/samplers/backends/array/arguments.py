@@ -23,8 +23,9 @@ class Arguments:
         self, xp: Ops, steps: Sequence[Any], occurrence: int, leaders: int | None = None
     ) -> None:
         self.xp, self.steps = xp, steps
-        self.occurrence = occurrence  # how many of this kind came earlier in the chain
+        self.occurrence = occurrence  # how many ceilings came earlier in the chain
         self.leaders = leaders  # if known, a rank past which every live token ties with the last
+        self.has_warned = False
         self._kept: dict[Any, Any] = {}
 
     def floats(self, field: str) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import Arguments
-from samplers.backends.array.context import Recent
+from samplers.backends.array.context import Window
 from samplers.backends.array.lists import end_to_end, newest_first
 from samplers.backends.token_sets import tabulate
 
@@ -36,7 +36,7 @@ class BreakerSearch:
         self._members = args.upload_ints(np.concatenate([*members, [len(sets) * _SET_STRIDE]]))
         self._rests, self._lengths = newest_first(args, rests)
 
-    def tokens_after_last(self, xp: Ops, recent: Recent, depth: int) -> Array:
+    def tokens_after_last(self, xp: Ops, recent: Window, depth: int) -> Array:
         """A column: how many tokens follow the breaker that starts last. Exact up to `depth`."""
         width = depth + self.longest
         tokens, known = (part[:, :width][self._rows] for part in recent)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.arrays import Array, Ops
+from samplers.backends.interface import Entry
 from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
-from samplers.history import History
+from samplers.history import FullHistory
 
 
-class Recent(NamedTuple):
+class Window(NamedTuple):
     """Each row's tokens, newest first."""
 
     tokens: Array
@@ -21,21 +22,27 @@ class Recent(NamedTuple):
 
 
 class Members(NamedTuple):
-    """Some rows of a batch."""
+    """The requests of a group's rows."""
 
-    numbers: Sequence[int]
-    rows: Array  # the same, on the device
     keys: Array
     greedy: Array
     host_keys: Array
 
+    @classmethod
+    def of(cls, xp: Ops, entries: Sequence[Entry]) -> Members:
+        keys = np.array([entry.key for entry in entries], np.int32)
+        greedy = np.array([[entry.program.greedy] for entry in entries], bool)
+        return cls(xp.upload(keys), xp.upload(greedy), keys)
+
 
 class Context:
-    """Per-row values are `[rows, 1]` columns."""
+    """Per-row values are `[rows, 1]` columns. The history has an entry for each of the rows."""
 
-    def __init__(self, xp: Ops, history: History, members: Members, number: Array = None) -> None:
+    def __init__(
+        self, xp: Ops, history: FullHistory, members: Members, number: Array = None
+    ) -> None:
         self._xp, self._history = xp, history
-        self._numbers, self._rows, self._keys, self.greedy, self._host_keys = members
+        self._keys, self.greedy, self._host_keys = members
         self.number = number  # what a `Draw` reads and updates
         self._ranked: tuple[Array, Array] = None, None
 
@@ -53,22 +60,20 @@ class Context:
 
     @functools.cached_property
     def max_length(self) -> int:
-        """Known on the host."""
-        return max(map(self._history.max_length.__getitem__, self._numbers))
+        """A bound, known on the host, on the tokens that any of the rows reads."""
+        return int(self._history.max_length.max())
 
     @functools.cached_property
     def position(self) -> Array:
         """The length of the output. It is negative while an engine is still reading the prompt."""
-        if self._host_position is not None:
-            return self._xp.upload(self._host_position)
-        return self._column("ends") - self._column("prompt_ends") + self._draft_count
+        return self._xp.astype(self._xp.upload(self._history.positions()), "int64")[:, None]
 
     @functools.cached_property
     def length(self) -> Array:
         stored = self._ends - self._xp.clip(self._column("starts"), 0, None)
         return self._xp.clip(stored, 0, None) + self._draft_count
 
-    def recent(self, count: Array, width: int) -> Recent:
+    def recent(self, count: Array, width: int) -> Window:
         """The last `count` tokens of each row, in `width` columns."""
         xp, stored, drafts = self._xp, self._history.tokens, self._history.drafts
         back = xp.arange(width)[None]
@@ -81,25 +86,16 @@ class Context:
         if len(drafts):
             places = xp.clip(self._column("draft_ends") - 1 - back, 0, len(drafts) - 1)
             tokens = xp.where(back < self._draft_count, drafts[places], tokens)
-        return Recent(tokens, known)
+        return Window(tokens, known)
 
     @functools.cached_property
     def stream(self) -> tuple[Array, Array]:
         """The two columns from which `uniform` makes this position's numbers."""
         xp = self._xp
-        if self._host_position is None:
+        if not self._history.is_numpy():
             return _stream(self._keys, xp.astype(self.position, "int32"))
-        a, b = _stream(self._host_keys, self._host_position.astype(np.int32))
+        a, b = _stream(self._host_keys, self._history.positions()[:, None].astype(np.int32))
         return xp.upload(a), xp.upload(b)
-
-    @functools.cached_property
-    def _host_position(self) -> Array:
-        """If the history is on the host, where small steps cost least; or else `None`."""
-        h = self._history
-        if not isinstance(h.ends, np.ndarray):  # the other fields are where this one is
-            return None
-        position = h.ends - h.prompt_ends + np.maximum(h.draft_ends - h.draft_starts, 0)
-        return position[list(self._numbers), None].astype(np.int64)
 
     @functools.cached_property
     def _ends(self) -> Array:
@@ -107,12 +103,10 @@ class Context:
 
     @functools.cached_property
     def _draft_count(self) -> Array:
-        return self._xp.clip(self._column("draft_ends") - self._column("draft_starts"), 0, None)
+        return self._xp.astype(self._xp.upload(self._history.draft_counts()), "int64")[:, None]
 
     def _column(self, field: str) -> Array:
-        values = getattr(self._history, field)
-        values = values if len(values) == len(self._numbers) else values[self._rows]
-        return self._xp.astype(values, "int64")[:, None]
+        return self._xp.astype(self._xp.upload(getattr(self._history, field)), "int64")[:, None]
 
 
 def uniform(xp: Ops, counters: Array | int, a: Array, b: Array) -> Array:

@@ -61,7 +61,7 @@ def keep_typical(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     return _keep(xp, x, distances <= xp.take(distances, last))
 
 
-def keep_curvature(xp: Ops, x: Array, args: Arguments, context: Context | None) -> Array:
+def keep_curvature(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     if x.shape[1] < 3:
         return x
     ranked = xp.largest(x, x.shape[1])

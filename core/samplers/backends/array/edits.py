@@ -10,7 +10,7 @@ import numpy as np
 from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import FLOAT32_MAX, FLOAT32_TINY, Arguments
 from samplers.backends.array.breakers import BreakerSearch
-from samplers.backends.array.context import Context, Recent
+from samplers.backends.array.context import Context, Window
 from samplers.backends.array.lists import Listed, end_to_end, newest_first
 
 
@@ -58,14 +58,14 @@ def ban(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     return _drop(xp, x, last.mask(xp, x, matched[:, 0]) & active)
 
 
-def _window(xp: Ops, args: Arguments, context: Context, spare: int = 0) -> Recent:
+def _window(xp: Ops, args: Arguments, context: Context, spare: int = 0) -> Window:
     """The tokens that a history edit reads, and `spare` empty columns after the oldest."""
     count = xp.where(args.ints("output_only") > 0, context.position, context.length)
     width = max(min(context.max_length, args.largest("window")), 1)
     return context.recent(xp.minimum(count, args.ints("window")), width + spare)
 
 
-def _repeats(xp: Ops, recent: Recent, depth: int) -> tuple[Array, Array]:
+def _repeats(xp: Ops, recent: Window, depth: int) -> tuple[Array, Array]:
     """Each token, and for how many places what precedes it equals the end of the history."""
     tokens, known = recent
     width = tokens.shape[1] - depth

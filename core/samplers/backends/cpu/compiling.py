@@ -34,14 +34,14 @@ def view(function: F) -> F:
 def source_digest() -> str:
     """Changes with anything that goes into the kernels. numba's cache watches only one file."""
     here = Path(__file__).parent
-    shared = [here.parent / "encoding.py", *map(here.parents[1].joinpath, _SHARED)]
+    shared = [here.parent / name for name in _SHARED]
     digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
     for path in sorted(here.glob("*.py")) + shared:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
-_SHARED = ("primitives.py", "backends/randomness.py")
+_SHARED = ("../primitives.py", "columns.py", "encoding.py", "interface.py", "randomness.py")
 
 
 def compile_entry(function: Callable[..., None], signature: tuple[Any, ...]) -> Callable[..., None]:

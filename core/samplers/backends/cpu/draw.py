@@ -6,15 +6,18 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from samplers.backends.cpu.compiling import kernel, lanewise
-from samplers.backends.cpu.floats import BLOCK, LOWEST, Floats, smaller
+from samplers.backends.cpu.floats import BLOCK, INF, LOWEST, Floats, smaller
+from samplers.backends.cpu.row import Row, shift_of
 from samplers.backends.cpu.vectors import (
     LANES,
     Lanes,
     any_lane,
     convert,
     lane,
+    lane_bits,
     lane_numbers,
     load,
     reinterpret,
@@ -24,11 +27,12 @@ from samplers.backends.cpu.vectors import (
 from samplers.backends.cpu.weights import LN2
 from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 
-_MOST_LUCK = 33 * LN2  # no token's score exceeds its logit by more
-_LEAST_LUCK = -3.0  # nor falls further short of it
+_MOST_NOISE = 33 * LN2  # no token's score exceeds its logit by more
+_LEAST_NOISE = -3.0  # nor falls further short of it
+_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
-class Dice(NamedTuple):
+class RngState(NamedTuple):
     """All that a draw at one position depends on, besides the logits."""
 
     a: Any
@@ -37,14 +41,14 @@ class Dice(NamedTuple):
 
 
 @kernel
-def dice_at(key: tuple[int, int], position: int, greedy: bool) -> Dice:
+def rng_at(key: tuple[int, int], position: int, greedy: bool) -> RngState:
     a = _mix(spread(np.int32(key[0] + position)))
-    return Dice(lane(a, 0), lane(_mix(a + key[1]), 0), greedy)
+    return RngState(lane(a, 0), lane(_mix(a + key[1]), 0), greedy)
 
 
 @lanewise
-def uniform(dice: Dice, counters: Lanes) -> Lanes:
-    words = _mix(_mix(counters + dice.a) + dice.b)
+def uniform(rng: RngState, counters: Lanes) -> Lanes:
+    words = _mix(_mix(counters + rng.a) + rng.b)
     return smaller((convert(words >> 1, np.float32) + 0.5) * 2.0**-31, BELOW_ONE)
 
 
@@ -55,38 +59,55 @@ def _mix(words: Lanes) -> Lanes:
     return words ^ (words >> SHIFTS[2])
 
 
+class Survivors(NamedTuple):
+    """The values from `low` to `high`, each of which has the logit `(value - shift) * scale`."""
+
+    low: Any
+    high: Any
+    shift: Any
+    scale: Any
+
+
 @kernel
-def draw(values: Floats, peaks: Floats, top: Any, dice: Dice) -> int:
-    """The token that wins the race. `top` is the largest value, and may be `+inf`."""
-    if dice.greedy:
-        return _first_at(values, top)
-    winner, best = -1, _LEAST_LUCK
+def draw(values: Floats, peaks: Floats, top: Any, rng: RngState) -> int:
+    """Return a token drawn from logits. `top` is the largest, and may be `+inf`."""
+    return _gumbel_max(values, peaks, top, rng, Survivors(LOWEST, INF, _ZERO, _ONE))
+
+
+@kernel
+def draw_from_stage(row: Row, rng: RngState) -> int:
+    """Return the token that `draw` would give once the stage had been written."""
+    stage = row.stage
+    live = Survivors(stage.low, stage.high, shift_of(stage), np.float32(stage.scale))
+    return _gumbel_max(row.values, row.peaks, (stage.top - live.shift) * live.scale, rng, live)
+
+
+@lanewise
+def _gumbel_max(values: Floats, peaks: Floats, top: Any, rng: RngState, live: Survivors) -> int:
+    winner, best = -1, _LEAST_NOISE
     for start in range(0, len(values), BLOCK):
-        low = max(top + best - _MOST_LUCK, LOWEST)
-        if not any_lane(load(peaks, start // BLOCK * LANES) >= low):
+        peak = load(peaks, start // BLOCK * LANES)
+        least = top if rng.greedy else max(top + best - _MOST_NOISE, LOWEST)
+        if not any_lane((peak >= live.low) & ((peak - live.shift) * live.scale >= least)):
             continue
         for at in range(start, start + BLOCK, LANES):
-            x = load(values, at)
+            value = load(values, at)
+            is_live = (value >= live.low) & (value <= live.high)
+            x = where(is_live, (value - live.shift) * live.scale, -INF)
+            if rng.greedy:
+                if any_lane(x == top):
+                    return at + trailing_zeros(lane_bits(x == top))
+                continue
             gap = where(x == top, 0.0, x - top)
-            u = uniform(dice, lane_numbers() + at)
+            u = uniform(rng, lane_numbers() + at)
             # Read as an integer, a float is a little under its own logarithm, so few lanes pass.
             log_u = (convert(reinterpret(u, np.int32), np.float32) * 2.0**-23 - 127.01) * LN2
-            hopes = gap - log_u
-            if any_lane(hopes > best):
+            bounds = gap - log_u
+            if any_lane(bounds > best):
                 for number in range(LANES):
-                    if lane(hopes, number) > best:
+                    if lane(bounds, number) > best:
                         wait = -math.log1p(-np.float64(lane(u, number)))
                         score = lane(gap, number) - math.log(wait)
                         if score > best:
                             winner, best = at + number, score
     return winner
-
-
-@kernel
-def _first_at(values: Floats, top: Any) -> int:
-    token = 0
-    while not any_lane(load(values, token) == top):
-        token += LANES
-    while values[token] != top:
-        token += 1
-    return token

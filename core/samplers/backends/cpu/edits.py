@@ -24,7 +24,7 @@ def nth_list(lists: Ints, number: int) -> Ints:
 @kernel
 def penalize_seen(row: Row, step: Any, tokens: Ints) -> None:
     count = _mark_seen(row, tokens)
-    _admit_marked(row, count)
+    _sanitize_marked(row, count)
     divisor = np.float32(min(max(step.divisor, TINY), HIGHEST))
     for at in range(count):
         token = np.uintp(row.marked[at])
@@ -42,7 +42,7 @@ def penalize_repeats(row: Row, tokens: Ints, penalties: Floats, breakers: Ints) 
         shortest += 1
     longest = _tokens_after_breaker(tokens, breakers, len(penalties) - 1)
     count = _mark_repeats(row, tokens, shortest, longest)
-    _admit_marked(row, count)
+    _sanitize_marked(row, count)
     for at in range(count):
         token = row.marked[at]
         penalty = penalties[row.marks[token]]
@@ -137,7 +137,7 @@ def _mark_repeat(row: Row, count: int, tokens: Ints, at: int, longest: int) -> i
 
 
 @kernel
-def _admit_marked(row: Row, count: int) -> None:
+def _sanitize_marked(row: Row, count: int) -> None:
     """Edits do not read the row, so they deal with `+inf` only if they meet it.
 
     That is soon enough: the tokens edited so far are finite, and so are dropped now.
@@ -150,7 +150,7 @@ def _admit_marked(row: Row, count: int) -> None:
 @kernel
 def _drop_marked(row: Row, count: int, least: int) -> None:
     """Drop the tokens with a mark of `least` or more, unless no other is live."""
-    _admit_marked(row, count)
+    _sanitize_marked(row, count)
     other = 0
     while count and other < len(row.values):
         if row.values[other] > -INF and row.marks[other] < least:

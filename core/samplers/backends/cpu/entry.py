@@ -14,22 +14,25 @@ from samplers.backends.cpu.compiling import compile_entry, kernel, source_digest
 from samplers.backends.cpu.floats import BLOCK, INF, Floats, Ints
 from samplers.backends.cpu.masks import apply_mask
 from samplers.backends.cpu.pointers import array_at, take_ticket
-from samplers.backends.cpu.row import read
+from samplers.backends.cpu.row import read, write
 from samplers.backends.cpu.scratch import new_row, wide_values
 from samplers.backends.cpu.statistics import scan
-from samplers.backends.cpu.tokens import SOURCE, row_position, row_tokens
+from samplers.backends.cpu.tokens import SOURCE, position_of, row_tokens, span_of
 from samplers.backends.encoding import STEP, TOP, Code
+from samplers.backends.interface import DRAW, RUN, WRITE
 
-PROCESS, DRAW = 1, 2  # bits of a task
 DTYPES = ("float32", "float16", "bfloat16")
 _FLOAT32, _BFLOAT16 = DTYPES.index("float32"), DTYPES.index("bfloat16")
 
 
-# Three arrays of a `Code`, each as an address and a length, and then the facts of one row.
+# A slot of the table: the three arrays of a `Code`, each as an address and a length, and the rest.
 _CODE = ("steps", "step_count", "ids", "id_count", "floats", "float_count")
-_FACTS = ("reads_row", "reach", "greedy", "end_token", "key_low", "key_high", "number_address")
-_MASK = ("mask_address", "mask_words")  # the address is 0 if the row has none
-JOB = np.dtype([(name, "i8") for name in _CODE + _FACTS + _MASK])
+_FACTS = ("reads_row", "reach", "greedy", "end_token", "key_low", "key_high")
+JOB = np.dtype([(name, "i8") for name in _CODE + _FACTS])
+# What only some steps have for each row: the address of its mask or 0, and its `Draw`'s number.
+EXTRA = np.dtype([("mask", "i8"), ("mask_words", "i4"), ("number", "f4")])
+_EXTRA_BYTES = EXTRA.itemsize
+_NOT_DRAWN = -2
 
 
 class _Logits(NamedTuple):
@@ -58,33 +61,54 @@ def _fetch(logits: _Logits, wide: Floats) -> None:
 
 @kernel
 def _process_row(
-    logits: _Logits, job: Any, tokens: Ints, position: int, dice: draw.Dice, scratch: Floats
-) -> None:
+    task: int,
+    logits: _Logits,
+    job: Any,
+    extra: Any,
+    tokens: Ints,
+    position: int,
+    rng: draw.RngState,
+    scratch: Floats,
+) -> int:
+    """Run a row's program. Return the drawn token if it could be had on the way."""
     address, vocab, dtype = logits
     given = array_at(address, vocab, np.float32)
     in_place = dtype == _FLOAT32 and (vocab % BLOCK == 0 or not job.reads_row)
     row = new_row(given if in_place else wide_values(scratch, vocab), scratch, vocab)
     if not in_place:
         _fetch(logits, row.values)
-    if job.mask_address:
-        mask = array_at(job.mask_address, job.mask_words, np.int32)
-        apply_mask(row.values[:vocab], mask, job.end_token)
+    number = 0.0
+    if len(extra):
+        number = np.float64(extra[0].number)
+        if extra[0].mask:
+            mask = array_at(extra[0].mask, np.int64(extra[0].mask_words), np.int32)
+            apply_mask(row.values[:vocab], mask, job.end_token)
     code = Code(
         array_at(job.steps, job.step_count, STEP),
         array_at(job.ids, job.id_count, np.int64),
         array_at(job.floats, job.float_count, np.float64),
     )
-    number = array_at(job.number_address, 1, np.float32)
-    number[0] = interpreter.run(row, code, tokens, position, dice, np.float64(number[0]))
+    writes = task & WRITE != 0 or dtype != _FLOAT32  # half precision draws from rounded logits
+    number, is_pending = interpreter.run(row, code, tokens, position, rng, number, writes)
+    if len(extra):
+        extra[0].number = number
+    token = _NOT_DRAWN
+    if is_pending:
+        if task & DRAW and dtype == _FLOAT32:
+            token = draw.draw_from_stage(row, rng)
+        if not writes:
+            return token
+        write(row)
     if dtype != _FLOAT32 and read(row, TOP):
         target = array_at(address, vocab, np.uint16)
         halves.narrow(row.values, row.stage.top, target, dtype == _BFLOAT16)
     elif dtype == _FLOAT32 and not in_place:
         _copy(row.values, given, vocab)
+    return token
 
 
 @kernel
-def _draw_row(logits: _Logits, dice: draw.Dice, scratch: Floats) -> int:
+def _draw_row(logits: _Logits, rng: draw.RngState, scratch: Floats) -> int:
     address, vocab, dtype = logits
     in_place = dtype == _FLOAT32 and vocab % BLOCK == 0
     values = array_at(address, vocab, np.float32) if in_place else wide_values(scratch, vocab)
@@ -94,7 +118,7 @@ def _draw_row(logits: _Logits, dice: draw.Dice, scratch: Floats) -> int:
     top = scan(values, peaks)
     if top == -INF:
         return -1
-    return draw.draw(values, peaks, top, dice)
+    return draw.draw(values, peaks, top, rng)
 
 
 @functools.cache
@@ -107,39 +131,43 @@ def compiled() -> Callable[..., None]:
         row_stride: int,
         vocab: int,
         dtype: int,
-        jobs: Any,
-        source: Any,
-        drawn: Ints,
-        taken: Ints,
+        table: int,
+        slots: Ints,
+        source_address: int,
+        extras: int,
+        drawn: int,
+        taken: int,
         scratch: Floats,
-        spare: Ints,
+        spare: int,
+        spare_size: int,
     ) -> None:
-        """Threads that share the rows count in `taken` those that are spoken for."""
+        """Run the rows whose requests are in `slots`.
+
+        Arrays come as addresses, 0 for none, since those cost less to pass. Threads that share the
+        rows count in `taken` those that are spoken for.
+        """
         digest  # noqa: B018  (what a function closes over is part of its key in numba's cache)
-        for turn in range(len(jobs)):
-            number = take_ticket(taken, 0) if len(taken) else turn
-            if number >= len(jobs):
+        source = array_at(source_address, 1, SOURCE)[0]
+        for turn in range(len(slots)):
+            row = take_ticket(array_at(taken, 1, np.int64), 0) if taken else turn
+            if row >= len(slots):
                 return
-            job, logits = jobs[number], _Logits(address + number * row_stride, vocab, dtype)
-            position = row_position(source[0], number)
-            dice = draw.dice_at((job.key_low, job.key_high), position, job.greedy != 0)
-            if task & PROCESS and (job.step_count or job.mask_address):
+            slot, logits = slots[row], _Logits(address + row * row_stride, vocab, dtype)
+            job, span = array_at(table, slot + 1, JOB)[slot], span_of(source, row, slot)
+            extra = array_at(extras + row * _EXTRA_BYTES, 1 if extras else 0, EXTRA)
+            position, token = position_of(span), _NOT_DRAWN
+            rng = draw.rng_at((job.key_low, job.key_high), position, job.greedy != 0)
+            if task & RUN and (job.step_count or (extras and extra[0].mask)):
                 start, length = (0, 0)
                 if job.reach:
-                    start, length = row_tokens(source[0], number, job.reach, spare)
+                    copies = array_at(spare, spare_size, np.int64)
+                    start, length = row_tokens(source, span, job.reach, copies)
                 tokens = array_at(start, length, np.int64)
-                _process_row(logits, job, tokens, position, dice, scratch)
+                token = _process_row(task, logits, job, extra, tokens, position, rng, scratch)
             if task & DRAW:
-                drawn[number] = _draw_row(logits, dice, scratch)
+                token = _draw_row(logits, rng, scratch) if token == _NOT_DRAWN else token
+                array_at(drawn, row + 1, np.int64)[row] = token
 
-    ints = numba.int64[::1]
-    records = (numba.from_dtype(JOB)[::1], numba.from_dtype(SOURCE)[::1])
-    signature = (
-        *[numba.int64] * 5,
-        *records,
-        ints,
-        ints,
-        numba.float32[::1],
-        ints,
-    )
+    number = numba.int64
+    signature = (*[number] * 6, number[::1], *[number] * 4, numba.float32[::1], number, number)
     return compile_entry(run_rows, signature)

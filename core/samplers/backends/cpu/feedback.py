@@ -9,7 +9,7 @@ import numpy as np
 
 from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.cuts import value_at
-from samplers.backends.cpu.draw import Dice, draw
+from samplers.backends.cpu.draw import RngState, draw
 from samplers.backends.cpu.floats import BLOCK, HIGHEST, INF, LOWEST, PER_BLOCK, larger
 from samplers.backends.cpu.row import Row, shift_of, start_stage, weigh, write
 from samplers.backends.cpu.statistics import scan
@@ -20,20 +20,20 @@ from samplers.primitives import NEAR_SHARPNESS, NEAR_WIDTH
 
 
 @kernel
-def draw_under_surprise(row: Row, step: Any, limit: float, dice: Dice) -> Any:
+def draw_under_surprise(row: Row, step: Any, limit: float, rng: RngState) -> Any:
     stage = row.stage
     stage.low = max(stage.low, value_at(stage, math.log(weigh(row, TOTAL)[0]) - limit * LN2))
     log_total = math.log(weigh(row, TOTAL)[0])
     top = (stage.top - shift_of(stage)) * np.float32(stage.scale)
     write(row)
-    token = draw(row.values, row.peaks, scan(row.values, row.peaks), dice)
+    token = draw(row.values, row.peaks, scan(row.values, row.peaks), rng)
     surprise = (log_total - (row.values[token] - top)) / LN2
     _keep_only(row, token, row.values[token])
     return min(max(limit - step.rate * (surprise - step.target), LOWEST), HIGHEST)
 
 
 @kernel
-def draw_near_probability(row: Row, step: Any, average: float, dice: Dice) -> float:
+def draw_near_probability(row: Row, step: Any, average: float, rng: RngState) -> float:
     stage, curve, scores = row.stage, curve_of(row.stage.scale), row.keys[: len(row.values)]
     total, _ = weigh(row, TOTAL)
     aim = spread(np.float32(min(max(2 * step.target - average, 0.0), 1.0)))
@@ -48,7 +48,7 @@ def draw_near_probability(row: Row, step: Any, average: float, dice: Dice) -> fl
                 score = distance * distance * -NEAR_SHARPNESS / (distance + 1.0)
                 score = where((x >= stage.low) & (x <= stage.high), score, -INF)
             store(scores, at, score)
-    token = draw(scores, row.peaks, scan(scores, row.peaks), dice)
+    token = draw(scores, row.peaks, scan(scores, row.peaks), rng)
     value = row.values[token]
     drawn = math.exp((np.float64(value) - stage.top) * stage.scale) / total
     _keep_only(row, token, max((value - shift_of(stage)) * np.float32(stage.scale), LOWEST))

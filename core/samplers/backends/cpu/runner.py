@@ -1,116 +1,156 @@
-"""The Python side of a step: hands the kernel addresses, and shares the rows among threads."""
+"""The Python side of a step: keeps the table of slots, and shares the rows among threads."""
 
 from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from samplers.arrays import Array, Ops, dtype_name
+from samplers.arrays import NUMPY, Array, Ops, dtype_name
 from samplers.backends.cpu import entry, threads
 from samplers.backends.cpu.scratch import new_scratch
-from samplers.backends.cpu.tokens import Tokens, locate
+from samplers.backends.cpu.tokens import BY_ROW, BY_SLOT, Source, packed_source, source_of
+from samplers.backends.draw_state import start_of
 from samplers.backends.encoding import Code, encode
-from samplers.backends.interface import Masks, Program, Row, constrained
-from samplers.history import History
+from samplers.backends.interface import DRAW, RUN, Entry, Masks, with_room
+from samplers.backends.program import Program
+from samplers.backends.rows import PackedRows, Rows, StoredRows
+from samplers.backends.workspace import Workspace
 from samplers.primitives import Edit
 
 _WORK_PER_THREAD = 400_000  # logits and tokens; fewer are done before another thread has woken
-_NOTHING = np.zeros(0, np.int64)
+_address_of = NUMPY.address
 
 
-class _Scratch(threading.local):
-    held: tuple[int, Any] = 0, None  # a vocabulary's size, and the memory for it
+class _PerThread(threading.local):
+    scratch: tuple[int, Any] = 0, None  # a vocabulary's size, and the memory for it
+    spare = np.zeros(0, np.int64)  # for the tokens of a row that cannot be read in place
 
 
-_scratch = _Scratch()
+_held = _PerThread()
 _encoded: weakref.WeakKeyDictionary[Program, tuple[Code, tuple[int, ...]]]
 _encoded = weakref.WeakKeyDictionary()
 
 
-class CpuPlan:
-    def __init__(self, xp: Ops, rows: Sequence[Row], logits: Array) -> None:
-        self._xp, self._rows, self._kernel = xp, rows, entry.compiled()
+class CpuRunner:
+    def __init__(self, xp: Ops, logits: Array, workspace: Workspace) -> None:
+        self._xp, self._draw_state, self._kernel = xp, workspace.draw_state, entry.compiled()
         self._vocab, self._dtype = logits.shape[1], entry.DTYPES.index(dtype_name(logits))
         self._itemsize = logits.itemsize
-        self._may_share = min(len(rows), threads.allowed()) > 1
-        self.numbers = xp.zeros(len(rows), "float32")
-        first, _, _ = xp.layout(self.numbers[None])
-        jobs = [(*_job(row.program), *row.key, first + 4 * n, 0, 0) for n, row in enumerate(rows)]
-        self._jobs = np.array(jobs, entry.JOB)
-        self._tokens: Tokens | None = None
-        self._constrained = constrained(rows)
-        self._token_readers = np.count_nonzero(self._jobs["reach"])
-        self._row_readers = int(self._jobs["reads_row"].sum())
+        self._jobs, self._table = np.zeros(0, entry.JOB), 0
+        self._entries: dict[int, Entry] = {}  # held because the jobs point into their programs
+        self._rings, self._drawing = np.zeros(0, np.int64), set[int]()
+        self._source = Source(0, (), None, False)
 
-    def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
-        if masks:
-            self._point_at(masks)
-        self._run(entry.PROCESS, logits, history, _NOTHING)
-        return logits
+    def assign(self, entries: Mapping[int, Entry]) -> None:
+        size = max(entries) + 1
+        self._jobs, self._rings = with_room(self._jobs, size), with_room(self._rings, size)
+        self._table = _address_of(self._jobs)
+        for slot, one in entries.items():
+            self._jobs[slot], self._rings[slot] = _job_of(one.program) + one.key, one.ring
+            self._entries[slot] = one
+            (self._drawing.add if one.ring else self._drawing.discard)(slot)
 
-    def draw(self, logits: Array, history: History) -> Array:
-        return self._draw(entry.DRAW, logits, history)
+    def reserve(self) -> None:
+        pass  # its scratch is a few rows for each thread, on the host
 
-    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
-        if masks:
-            self._point_at(masks)
-        return self._draw(entry.PROCESS | entry.DRAW, logits, history)
-
-    def _point_at(self, masks: Masks) -> None:
-        (table, entries), rows = masks, [number for number, _ in self._constrained]
-        self._jobs["mask_address"][rows] = table.ctypes.data + entries * table.strides[0]
-        self._jobs["mask_words"] = table.shape[1]
-
-    def _draw(self, task: int, logits: Array, history: History) -> Array:
-        drawn = np.empty(len(self._rows), np.int64)
-        self._run(task, logits, history, drawn)
-        return self._xp.upload(drawn)
-
-    def _run(
-        self, task: int, logits: Array, history: History, drawn: Any, taken: Any = None
-    ) -> None:
-        """`taken` is the count that threads keep while they share the rows."""
+    def run(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
         address, row_stride, stride = self._xp.layout(logits)
         if stride != self._itemsize and self._vocab > 1:
-            return self._run_on_copy(task, logits, history, drawn)
-        tokens = self._tokens
-        if tokens is None or (tokens.history is not history and taken is None):
-            tokens = self._tokens = locate(history)
-        if taken is None and self._may_share:
-            return self._share(task, logits, history, drawn)
-        vocab, scratch = _scratch.held
-        if vocab != self._vocab:
-            vocab, scratch = _scratch.held = self._vocab, new_scratch(self._vocab)
-        spare = _NOTHING if tokens.is_plain else np.empty(max(*history.max_length, 1), np.int64)
-        return self._kernel(
-            task, address, row_stride, vocab, self._dtype, self._jobs, tokens.source,
-            drawn, _NOTHING if taken is None else taken, scratch, spare,
+            return self._run_on_copy(task, logits, rows, masks)
+        source = self._source
+        if type(rows) is not StoredRows or rows.by_slot is not source.history:
+            source = self._source_of(rows)
+        slots = (
+            rows.slots if type(rows) is StoredRows else np.ascontiguousarray(rows.slots, np.int64)
+        )
+        drawn = np.empty(len(slots), np.int64) if task & DRAW else None
+        extras = _Extras(self, rows, masks) if task & RUN and (masks or self._drawing) else None
+        # Python's share of a one-row step is as large as the kernel's, so that case is spelt out.
+        arguments = (
+            task, address, row_stride, self._vocab, self._dtype, self._table, slots, source.address,
+            0 if extras is None else _address_of(extras.records),
+            0 if drawn is None else _address_of(drawn),
         )  # fmt: skip
+        spare = 0 if source.is_plain else rows.longest() + 1
+        if len(slots) > 1 and (count := self._threads_for(task, rows, slots)) > 1:
+            taken = np.zeros(1, np.int64)
+            threads.share(lambda: self._call(arguments, _address_of(taken), spare), count)
+        else:
+            self._call(arguments, 0, spare)
+        if extras is not None:
+            extras.keep_numbers()
+        return logits if drawn is None else self._xp.upload(drawn)
 
-    def _run_on_copy(self, task: int, logits: Array, history: History, drawn: Any) -> None:
+    def _call(self, arguments: tuple[Any, ...], taken: int, spare: int) -> None:
+        vocab, scratch = _held.scratch
+        if vocab != self._vocab:
+            _, scratch = _held.scratch = self._vocab, new_scratch(self._vocab)
+        if spare and len(_held.spare) < spare:
+            _held.spare = np.empty(2 * spare, np.int64)
+        self._kernel(*arguments, taken, scratch, spare and _address_of(_held.spare), spare)
+
+    def _source_of(self, rows: Rows) -> Source:
+        if type(rows) is PackedRows:
+            rows.with_host_slots()
+            return packed_source(rows)
+        is_stored = type(rows) is StoredRows
+        history = rows.by_slot if isinstance(rows, StoredRows) else rows.history(self._xp)
+        if history is not self._source.history:
+            self._source = source_of(history, BY_SLOT if is_stored else BY_ROW)
+        return self._source
+
+    def _run_on_copy(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
         dense = self._xp.copy(logits)
-        self._run(task, dense, history, drawn)
-        if task & entry.PROCESS:
+        result = self.run(task, dense, rows, masks)
+        if task & RUN:
             logits[...] = dense
+        return result if task & DRAW else logits
 
-    def _share(self, task: int, logits: Array, history: History, drawn: Any) -> None:
-        work = (len(self._rows) if task & entry.DRAW else self._row_readers) * self._vocab
-        work += self._token_readers * sum(history.max_length) // len(self._rows)
-        count = min(threads.allowed(), len(self._rows), work // _WORK_PER_THREAD)
-        taken = np.zeros(1, np.int64)
-        threads.share(lambda: self._run(task, logits, history, drawn, taken), count)
+    def _threads_for(self, task: int, rows: Rows, slots: Any) -> int:
+        most = min(threads.allowed(), len(slots))
+        if most == 1 or len(slots) * (self._vocab + rows.longest()) < 2 * _WORK_PER_THREAD:
+            return 1
+        jobs = self._jobs
+        work = self._vocab * (len(slots) if task & DRAW else int(jobs["reads_row"][slots].sum()))
+        work += int(np.minimum(jobs["reach"][slots], rows.longest()).sum())
+        return min(most, work // _WORK_PER_THREAD)
 
 
-def _job(program: Program) -> tuple[int, ...]:
-    if program not in _encoded:
-        code = encode(program.steps)
-        places = [number for array in code for number in (array.ctypes.data, len(array))]
+class _Extras:
+    """The masks of a step's rows, and the numbers of those that draw."""
+
+    def __init__(self, runner: CpuRunner, rows: Rows, masks: Iterable[Masks]) -> None:
+        self.records, self._state = np.zeros(len(rows.slots), entry.EXTRA), runner._draw_state
+        for table, entries, masked, _ in masks:
+            self.records["mask"][masked] = _address_of(table) + entries * table.strides[0]
+            self.records["mask_words"] = table.shape[1]
+        self._rows = np.flatnonzero(runner._rings[rows.slots] if runner._drawing else ())
+        if len(self._rows):
+            slots = rows.slots[self._rows]
+            self._rings = runner._rings[slots]
+            self._history = rows.history(runner._xp).select(self._rows)
+            steps: list[Any] = [runner._entries[slot].program.draw for slot in slots.tolist()]
+            starts = np.array([[start_of(step)] for step in steps], np.float32)
+            numbers = self._state.recall(NUMPY, self._rings, self._history, starts)
+            self.records["number"][self._rows] = numbers[:, 0]
+
+    def keep_numbers(self) -> None:
+        if len(self._rows):
+            numbers = self.records["number"][self._rows, None]
+            self._state.keep(NUMPY, self._rings, self._history, numbers)
+
+
+def _job_of(program: Program) -> tuple[int, ...]:
+    """Return the fields of a `JOB` that depend only on the program."""
+    if (known := _encoded.get(program)) is None:
+        code = encode(program.steps, program.earlier_ceilings)
+        places = [number for array in code for number in (_address_of(array), len(array))]
         reads_row = not all(isinstance(step, Edit) for step in program.steps)
         end_token = program.mask.end_token if program.mask else 0
         facts = reads_row, program.reach, program.greedy, end_token
-        _encoded.setdefault(program, (code, (*places, *facts)))
-    return _encoded[program][1]
+        known = _encoded.setdefault(program, (code, (*places, *facts)))
+    return known[1]

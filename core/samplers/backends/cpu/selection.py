@@ -166,11 +166,11 @@ def _list(row: Row, ranking: Ranking, count: int) -> int:
 @kernel
 def _select(row: Row, count: int, target: float) -> Any:
     """Quickselect by weight. It reorders the lists, and gives `-inf` if they weigh too little."""
-    keys, weights, edge, dice = row.keys, row.weights, -INF, 0
+    keys, weights, edge, seed = row.keys, row.weights, -INF, 0
     while count:
         store(keys, count, spread(NAN))
-        dice = (dice * 1103515245 + 12345) & 0x7FFFFFFF
-        pivot = _median(keys[0], keys[count - 1], keys[dice * count >> 31])
+        seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+        pivot = _median(keys[0], keys[count - 1], keys[seed * count >> 31])
         lanes = spread(0.0)
         for at in range(0, count, LANES):
             lanes += convert(where(load(keys, at) >= pivot, load(weights, at), 0.0), np.float64)

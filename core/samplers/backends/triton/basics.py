@@ -6,23 +6,11 @@ import triton.language as tl
 from samplers.backends.triton.layout import (
     CHUNK,
     HIGHEST,
-    IMAGE,
     INF,
-    JOB_SIZE,
     LOWEST,
     READS_WIDE,
-    STAGE_COUNT,
-    STAGE_SIZE,
     TINY,
 )
-
-
-@triton.jit
-def find_stage(jobs, row, number):
-    """The row's job, its image, and its stage `number`, which is blank if it has fewer."""
-    job = jobs + row * JOB_SIZE
-    image = tl.load(job + IMAGE).to(tl.pointer_type(tl.int32))
-    return job, image, image + tl.minimum(number, tl.load(job + STAGE_COUNT)) * STAGE_SIZE
 
 
 @triton.jit
@@ -37,10 +25,10 @@ def width_of(vocab):
 
 
 @triton.jit
-def find_values(logits, row_stride, wide, vocab, row, stage):
+def find_values(logits, row_stride, wide, vocab, row, place, stage):
     """Where a stage reads its row."""
     is_wide = tl.load(stage + READS_WIDE) != 0
-    return logits + row * row_stride, wide + row * width_of(vocab), is_wide
+    return logits + row * row_stride, wide + place * width_of(vocab), is_wide
 
 
 @triton.jit
@@ -55,7 +43,7 @@ def fetch(values, places, mask):
 
 
 @triton.jit
-def admit(x, is_infinite):
+def sanitize(x, is_infinite):
     """In a row that holds `+inf`, those tokens share all the mass."""
     return tl.where(is_infinite, tl.where(x == INF, 0.0, -INF), x)
 

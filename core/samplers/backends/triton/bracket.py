@@ -10,7 +10,7 @@ Each kernel hands its floats on through memory: another might round them differe
 import triton
 import triton.language as tl
 
-from samplers.backends.triton.basics import fetch, find_stage, find_values, load_float, width_of
+from samplers.backends.triton.basics import fetch, find_values, load_float, width_of
 from samplers.backends.triton.layout import (
     BRACKETS,
     CHUNK,
@@ -28,6 +28,7 @@ from samplers.backends.triton.layout import (
     field,
     places,
 )
+from samplers.backends.triton.rows import HEAD, find_row, find_stage
 from samplers.backends.triton.selection import (
     append,
     centre_of,
@@ -52,27 +53,34 @@ _LANES = tl.constexpr(256)
 _CENTRE, _TARGET, _SIZE, _LEAST, _MOST, _WANTED, _ = places(6, first=PIVOTS.value)
 
 
-@triton.jit(do_not_specialize=["number"])
-def tally(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums, tallies):
-    row, chunk = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    _job, image, stage = find_stage(jobs, row, number)
+@triton.jit(do_not_specialize=HEAD)
+def tally(
+    logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
+    wide, peaks, sums, tallies,
+):  # fmt: skip
+    place, row, slot = find_row(slots, last_slot, first)
+    chunk = tl.program_id(1)
+    _job, code, stage = find_stage(jobs, slot, number)
     if tl.load(stage + BRACKETS) != 0:
-        header, each = row_tallies(tallies, row, vocab), tl.arange(0, PIVOTS)
+        header, each = row_tallies(tallies, place, vocab), tl.arange(0, PIVOTS)
         top, scale, centre, target, pivots = _first_cut(
-            image, stage, chunk_sums(sums, row, vocab), vocab
+            code, stage, chunk_sums(sums, place, vocab), vocab
         )
         if chunk == 0:
             tl.store(header + each, pivots)
             tl.store(header + _CENTRE, centre)
             tl.store(header + _TARGET, target)
-        values, least = find_values(logits, row_stride, wide, vocab, row, stage), tl.min(pivots)
+        values, least = (
+            find_values(logits, row_stride, wide, vocab, row, place, stage),
+            tl.min(pivots),
+        )
         weights, counts = (
             tl.zeros([PIVOTS, _LANES], tl.float32),
             tl.zeros([PIVOTS, _LANES], tl.int32),
         )
-        for first in tl.static_range(0, CHUNK, _LANES):
+        for start in tl.static_range(0, CHUNK, _LANES):
             x = _fetch_from(
-                values, peaks, row, vocab, chunk * CHUNK + first + tl.arange(0, _LANES), least
+                values, peaks, place, vocab, chunk * CHUNK + start + tl.arange(0, _LANES), least
             )
             reaches = _key(x, centre)[None, :] >= pivots[:, None]
             weights += tl.where(reaches, tl.exp(exponent_of(x, top, scale))[None, :], 0.0)
@@ -82,21 +90,25 @@ def tally(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums, 
         tl.store(record + PIVOTS, tl.sum(counts, axis=1).to(tl.float32))
 
 
-@triton.jit(do_not_specialize=["number"])
-def gather(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, tallies, work):
+@triton.jit(do_not_specialize=HEAD)
+def gather(
+    logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
+    wide, peaks, tallies, work,
+):  # fmt: skip
     """The tallies say where each chunk's values go, so their order never depends on timing."""
-    row, chunk = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    _job, _image, stage = find_stage(jobs, row, number)
+    place, row, slot = find_row(slots, last_slot, first)
+    chunk = tl.program_id(1)
+    _job, _code, stage = find_stage(jobs, slot, number)
     if tl.load(stage + BRACKETS) != 0:
-        header = row_tallies(tallies, row, vocab)
+        header = row_tallies(tallies, place, vocab)
         least, below, most, wanted, size = _bracket(header, vocab, chunk)
-        values = find_values(logits, row_stride, wide, vocab, row, stage)
-        for first in tl.static_range(0, CHUNK, TILE):
+        values = find_values(logits, row_stride, wide, vocab, row, place, stage)
+        for start in tl.static_range(0, CHUNK, TILE):
             x = _fetch_from(
-                values, peaks, row, vocab, chunk * CHUNK + first + tl.arange(0, TILE), least
+                values, peaks, place, vocab, chunk * CHUNK + start + tl.arange(0, TILE), least
             )
             key = _key(x, tl.load(header + _CENTRE))
-            size = append(work + row * width_of(vocab), size, x, (key >= least) & (key < below))
+            size = append(work + place * width_of(vocab), size, x, (key >= least) & (key < below))
         if chunk == tl.num_programs(1) - 1:
             tl.store((header + _SIZE).to(tl.pointer_type(tl.int32)), size)
             tl.store(header + _LEAST, least)
@@ -105,8 +117,8 @@ def gather(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, talli
 
 
 @triton.jit
-def row_tallies(tallies, row, vocab):
-    return tallies + row * (1 + width_of(vocab) // CHUNK) * TALLY_SIZE
+def row_tallies(tallies, place, vocab):
+    return tallies + place * (1 + width_of(vocab) // CHUNK) * TALLY_SIZE
 
 
 @triton.jit
@@ -123,12 +135,12 @@ def gathered(header, exists):
 
 
 @triton.jit
-def _first_cut(image, stage, records, vocab):
+def _first_cut(code, stage, records, vocab):
     """The pivots lie closer towards the bottom, where the tokens are.
 
     A row that holds `+inf` or no live token gets pivots that nothing reaches.
     """
-    step, scale = image + tl.load(stage + CUTS), load_float(stage + FIRST_SCALE)
+    step, scale = code + tl.load(stage + CUTS), load_float(stage + FIRST_SCALE)
     top = row_best(records, vocab)
     _, total, mean, _, _ = statistics(merge_chunks(records, vocab, top, scale), scale)
     centre, target = (
@@ -170,7 +182,7 @@ def _key(x, centre):
 
 
 @triton.jit
-def _fetch_from(values, peaks, row, vocab, tokens, least):
+def _fetch_from(values, peaks, place, vocab, tokens, least):
     """Skips the segments in which no value reaches `least`."""
-    peak = tl.load(peaks + row * (width_of(vocab) // SEGMENT) + tokens // SEGMENT)
+    peak = tl.load(peaks + place * (width_of(vocab) // SEGMENT) + tokens // SEGMENT)
     return fetch(values, tokens, (tokens < vocab) & (peak >= least))

@@ -1,8 +1,9 @@
-"""Splits a program into stages, and lays it out as the int32 image that the kernels read."""
+"""Splits a program into stages, and lays it out as the int32 bytecode that the kernels read."""
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from samplers import primitives as p
 from samplers.backends.encoding import STEP, TOP, encode
+from samplers.backends.program import Program, reach_of
 from samplers.backends.triton import layout
 
 _FLOAT32, _INT32 = np.finfo(np.float32), np.iinfo(np.int32)
@@ -23,20 +25,20 @@ class Stage:
     edits: list[int] = dataclasses.field(default_factory=list)
     scales: list[int] = dataclasses.field(default_factory=list)
     cuts: list[int] = dataclasses.field(default_factory=list)
-    sorted_cut: p.KeepCurvature | None = None  # follows the stage, in the `array` backend
     brackets: bool = False  # its first cut is by mass
     writes: bool = False
     marks: bool = False
 
 
-class Image(NamedTuple):
+class Bytecode(NamedTuple):
     words: NDArray[np.int32]
     stages: list[Stage]
 
 
-def build(steps: tuple[p.Primitive, ...], is_half: bool) -> Image:
-    steps = _edits_first(steps)
-    stages, code = _split(steps, is_half), encode(steps)
+def build(program: Program, is_half: bool) -> Bytecode:
+    parts = [part for stage in p.stages(program.steps) for part in _edits_first(stage)]
+    steps = tuple(step for part in parts for step in part)
+    stages, code = _describe(parts, is_half), encode(steps, program.earlier_ceilings)
     first_step = (len(stages) + 1) * layout.STAGE_SIZE.value
     first_id = first_step + len(steps) * layout.STEP_SIZE.value
     first_float = first_id + len(code.ids)
@@ -65,6 +67,7 @@ def build(steps: tuple[p.Primitive, ...], is_half: bool) -> Image:
             is_half and (number > 0 or bool(stage.edits)),
             stage.writes,
             is_half and stage is not stages[-1],
+            *_reaches([steps[place] for place in stage.edits]),
         ]
     columns = {name: _column(code.steps[name]) for name in STEP.names or ()}
     for name, start in ("lists", first_id), ("first", first_float), ("last", first_float):
@@ -73,13 +76,16 @@ def build(steps: tuple[p.Primitive, ...], is_half: bool) -> Image:
     columns["rank"] = np.array([_rank(step) for step in steps], np.int32)
     table = np.stack([columns[name] for name in layout.STEP_FIELDS], axis=1)
     blank = [0] * layout.STAGE_SIZE.value
-    parts = [np.array(records + blank), table.ravel(), code.ids, _bits(code.floats)]
-    return Image(np.concatenate(parts).astype(np.int32), stages)
+    words = [np.array(records + blank), table.ravel(), code.ids, _bits(code.floats)]
+    return Bytecode(np.concatenate(words).astype(np.int32), stages)
 
 
-def _edits_first(steps: tuple[p.Primitive, ...]) -> tuple[p.Primitive, ...]:
-    """Move edits ahead of the temperatures just before them, which saves writing the row."""
-    moved = list(steps)
+def _edits_first(stage: list[p.Primitive]) -> list[list[p.Primitive]]:
+    """Move a stage's edits ahead of its temperatures, since the kernels edit first.
+
+    An edit too large to be moved starts a further stage, so the result is a list of them.
+    """
+    moved = list(stage)
     for last in range(len(moved)):
         for place in range(last, 0, -1):
             scale, step = moved[place - 1 : place + 1]
@@ -92,34 +98,40 @@ def _edits_first(steps: tuple[p.Primitive, ...]) -> tuple[p.Primitive, ...]:
                 break  # it would saturate at another value
             scaled = {name: (given[name] * scale.temperature).tolist() for name in names}
             moved[place - 1 : place + 1] = dataclasses.replace(step, **scaled), scale  # type: ignore[type-var]
-    return tuple(moved)
+    parts: list[list[p.Primitive]] = []
+    for step in moved:
+        if not parts or (isinstance(step, p.Edit) and not isinstance(parts[-1][-1], p.Edit)):
+            parts.append([])
+        parts[-1].append(step)
+    return parts
 
 
-def _split(steps: tuple[p.Primitive, ...], is_half: bool) -> list[Stage]:
-    stages: list[Stage] = []
-    has_ended = True
-    for place, step in enumerate(steps):
-        if has_ended or (isinstance(step, p.Edit) and stages[-1].writes):
-            stages.append(Stage())
-        stage = stages[-1]
-        if isinstance(step, p.Edit):
-            stage.edits.append(place)
-        elif isinstance(step, p.KeepCurvature):
-            stage.sorted_cut = step
-        else:
-            (stage.scales if isinstance(step, p.Scale) and not stage.cuts else stage.cuts).append(
-                place
-            )
-        stage.brackets |= stage.cuts == [place] and isinstance(step, p.KeepMass | p.KeepTypical)
-        stage.writes = not isinstance(step, p.Edit)
-        is_protected = isinstance(step, p.Ceiling) and len(step.protected) > 0
-        stage.marks |= is_protected or isinstance(step, p.Edit)
-        has_ended = is_protected or isinstance(step, p.Bend | p.KeepCurvature)
+def _describe(parts: list[list[p.Primitive]], is_half: bool) -> list[Stage]:
+    stages, places = [Stage() for _ in parts], itertools.count()
+    for stage, steps in zip(stages, parts, strict=True):
+        for step, place in zip(steps, places, strict=False):
+            if isinstance(step, p.Edit):
+                stage.edits.append(place)
+            elif isinstance(step, p.Scale) and not stage.cuts:
+                stage.scales.append(place)
+            else:
+                stage.cuts.append(place)
+            stage.brackets |= stage.cuts == [place] and isinstance(step, p.KeepMass | p.KeepTypical)
+            stage.marks |= isinstance(step, p.Ceiling) and len(step.protected) > 0
+        stage.marks |= bool(stage.edits)
+        stage.writes = bool(stage.scales or stage.cuts)
     if is_half and stages:  # the last stage brings the row back from float32
-        if stages[-1].sorted_cut:
-            stages.append(Stage())
         stages[-1].writes = True
     return stages
+
+
+def _reaches(edits: list[p.Primitive]) -> list[int]:
+    """Return how many of the newest tokens these edits read: of all, and of the output alone."""
+    reaches = [0, 0]
+    for step in edits:
+        is_output_only = int(isinstance(step, p.HistoryEdit) and step.output_only)
+        reaches[is_output_only] = max(reaches[is_output_only], reach_of(step))
+    return reaches
 
 
 def _rank(step: Any) -> int:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from samplers import limits
-from samplers.backends.triton.basics import admit, fetch, load_float, log1p, next_up
+from samplers.backends.triton.basics import fetch, load_float, log1p, next_up, sanitize
 from samplers.backends.triton.layout import HIGHEST, INF, LISTS, LOWEST, TILE, TINY, field
 
 _OFFSET, _BEST, _ENTROPY, _CAP = map(field, ("offset", "best", "entropy", "cap"))
@@ -78,15 +78,15 @@ def entropy_edge(step, work, above, among, least, top, scale):
 
 
 @triton.jit
-def find_saved(row, image, step, pivot, high, marks, does_mark):
+def find_saved(row, code, step, pivot, high, marks, does_mark):
     """The number of protected tokens above `pivot`, and the best value that is left with them."""
     values, is_infinite, vocab, _, _, _ = row
-    lists = image + tl.load(step + LISTS)
+    lists = code + tl.load(step + LISTS)
     start, end, saved, top = tl.load(lists), tl.load(lists + 1), 0, pivot
     while start < end:
         places = start + tl.arange(0, TILE)
         tokens = tl.load(lists + places, places < end, 0)
-        x = admit(fetch(values, tokens, (places < end) & (tokens < vocab)), is_infinite)
+        x = sanitize(fetch(values, tokens, (places < end) & (tokens < vocab)), is_infinite)
         is_saved = (x > pivot) & (x <= high)
         tl.store(marks + tokens, 1, is_saved & does_mark)
         saved, top = (

@@ -7,14 +7,12 @@ Then the one item that takes a token's mark back changes the logit, which leaves
 import triton
 import triton.language as tl
 
-from samplers import primitives
 from samplers.backends.triton.basics import (
-    admit,
     any_lane,
     fetch,
-    find_stage,
     find_values,
     load_float,
+    sanitize,
     saturate,
     width_of,
 )
@@ -27,6 +25,8 @@ from samplers.backends.triton.layout import (
     KIND,
     LAST,
     LISTS,
+    OUTPUT_REACH,
+    REACH,
     STEP_SIZE,
     TILE,
     TINY,
@@ -35,32 +35,46 @@ from samplers.backends.triton.layout import (
     kind,
 )
 from samplers.backends.triton.past import (
+    copy_newest,
     is_single_breaker,
     repeat_lengths,
     stands_at,
     token_at,
     tokens_after_breaker,
 )
-from samplers.backends.triton.rng import position_of
-from samplers.history import PER_ROW
+from samplers.backends.triton.rows import (
+    HEAD,
+    POSITIONS,
+    clamp,
+    find_ends,
+    find_row,
+    find_stage,
+    load_column,
+    position_of,
+)
+from samplers.primitives import Kind
 
-_PENALIZE_SEEN, _PENALIZE_REPEATS = kind(primitives.PenalizeSeen), kind(primitives.PenalizeRepeats)
-_BAN_REPEATS, _BIAS, _BAN = kind(primitives.BanRepeats), kind(primitives.Bias), kind(primitives.Ban)
+_PENALIZE_SEEN, _PENALIZE_REPEATS = kind(Kind.PENALIZE_SEEN), kind(Kind.PENALIZE_REPEATS)
+_BAN_REPEATS, _BIAS, _BAN = kind(Kind.BAN_REPEATS), kind(Kind.BIAS), kind(Kind.BAN)
 _WINDOW, _OUTPUT_ONLY, _LENGTH, _UNTIL = map(field, ("window", "output_only", "length", "until"))
 _DIVISOR, _PER_USE, _ONCE = map(field, ("divisor", "per_use", "once"))
 
-_SIZES = ["number", "slot_stride", "stride", "slot_count", "capacity", "draft_count"]
+_TOKENS = ["tokens", "slot_stride", "stride", "slot_count", "capacity", "drafts", "draft_count"]
 
 
-@triton.jit(do_not_specialize=_SIZES, do_not_specialize_on_alignment=["tokens", "drafts", *PER_ROW])
+@triton.jit(do_not_specialize=[*HEAD, *POSITIONS, *_TOKENS, "room", "token_slots", "starts"])
 def edit(
-    logits, row_stride: tl.int64, vocab, jobs, number, wide, marks,
-    tokens, slot_stride: tl.int64, stride: tl.int64, slot_count: tl.int64, capacity: tl.int64,
-    drafts, draft_count: tl.int64, slots, starts, prompt_ends, ends, draft_starts, draft_ends,
+    logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
+    wide, marks, copies, room: tl.int64,
+    tokens: tl.int64, slot_stride: tl.int64, stride: tl.int64, slot_count: tl.int64,
+    capacity: tl.int64, drafts: tl.int64, draft_count: tl.int64,
+    token_slots: tl.int64, starts: tl.int64,
+    is_packed, prompt_ends: tl.int64, ends: tl.int64, draft_starts: tl.int64, draft_ends: tl.int64,
 ):  # fmt: skip
-    row = tl.program_id(0).to(tl.int64)
-    _, image, stage = find_stage(jobs, row, number)
-    given, scratch, _ = find_values(logits, row_stride, wide, vocab, row, stage)
+    """`copies` has `room` places for each row's newest tokens."""
+    place, row, slot = find_row(slots, last_slot, first)
+    _, code, stage = find_stage(jobs, slot, number)
+    given, scratch, _ = find_values(logits, row_stride, wide, vocab, row, place, stage)
     if logits.dtype.element_ty == tl.float32:
         values = given
     else:
@@ -68,28 +82,32 @@ def edit(
         if tl.load(stage + WIDENS) != 0:
             _copy((given, scratch, False), scratch, vocab, False)
     # Bounds are clamped, so that a wrong `History` cannot reach outside its arrays.
-    end = _clamp(tl.load(ends + row), tl.where(slot_count > 0, capacity, 0))
-    draft_end = _clamp(tl.load(draft_ends + row), draft_count)
-    drafted = draft_end - _clamp(tl.load(draft_starts + row), draft_end)
-    newest = (
-        tokens + _clamp(tl.load(slots + row), slot_count - 1) * slot_stride + (end - 1) * stride
+    end, draft_start, draft_end = find_ends(row, is_packed, ends, draft_starts, draft_ends)
+    end, draft_end = (
+        clamp(end, tl.where(slot_count > 0, capacity, 0)),
+        clamp(draft_end, draft_count),
     )
-    past = newest, stride, drafts + draft_end - 1, drafted
-    length = (end - _clamp(tl.load(starts + row), end) + drafted).to(tl.int32)
-    position, _ = position_of(row, prompt_ends, ends, draft_starts, draft_ends)
-    position = _clamp(position, 2**31 - 2).to(tl.int32)
+    drafted = draft_end - clamp(draft_start, draft_end)
+    position, _ = position_of(row, slot, is_packed, prompt_ends, ends, draft_starts, draft_ends)
+    position = clamp(position, 2**31 - 2).to(tl.int32)
+    reach = tl.maximum(tl.load(stage + REACH), tl.minimum(tl.load(stage + OUTPUT_REACH), position))
+    length = end - clamp(load_column(starts, row), end) + drafted
+    length = tl.minimum(tl.minimum(length, reach), room).to(tl.int32)
+    newest = clamp(load_column(token_slots, row), slot_count - 1) * slot_stride + (end - 1) * stride
+    past = copies + place * room
+    copy_newest(past, length, (tokens, newest, stride), (drafts, draft_end - 1, drafted))
     at = tl.load(stage + EDITS)
     while at < tl.load(stage + EDITS_END):
         _run(
-            values, marks + row * width_of(vocab), vocab, image, image + at, past, length, position
+            values, marks + place * width_of(vocab), vocab, code, code + at, past, length, position
         )
         at += STEP_SIZE
 
 
 @triton.jit
-def _run(values, marks, vocab, image, step, past, length, position):
-    step_kind, lists = tl.load(step + KIND), image + tl.load(step + LISTS)
-    floats = image + tl.load(step + FIRST)
+def _run(values, marks, vocab, code, step, past, length, position):
+    step_kind, lists = tl.load(step + KIND), code + tl.load(step + LISTS)
+    floats = code + tl.load(step + FIRST)
     count, longest = tl.load(step + LAST) - tl.load(step + FIRST), tl.load(step + _LENGTH)
     if step_kind == _BAN:
         count = tl.where(position < tl.load(step + _UNTIL), tl.load(lists) - 1, 0)
@@ -197,13 +215,8 @@ def _copy(source, target, vocab, is_infinite):
     start = 0
     while start < vocab:
         places = start + tl.arange(0, CHUNK)
-        x = admit(fetch(source, places, places < vocab), is_infinite)
+        x = sanitize(fetch(source, places, places < vocab), is_infinite)
         tl.debug_barrier()
         tl.store(target + places, x, places < vocab)
         start += CHUNK
     tl.debug_barrier()
-
-
-@triton.jit
-def _clamp(number, most):
-    return tl.maximum(tl.minimum(number.to(tl.int64), most), 0)

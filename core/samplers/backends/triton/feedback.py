@@ -7,9 +7,9 @@ import triton.language as tl
 
 from samplers import primitives
 from samplers.backends import draw_state
-from samplers.backends.triton.basics import admit, fetch, load_float, saturate
-from samplers.backends.triton.layout import INF, MEMORY_SLOT, SEGMENT, TILE, field
-from samplers.backends.triton.rng import NO_TOKEN, race
+from samplers.backends.triton.basics import fetch, load_float, sanitize, saturate
+from samplers.backends.triton.layout import INF, RING, SEGMENT, TILE, field
+from samplers.backends.triton.rng import NO_TOKEN, gumbel_max
 from samplers.backends.triton.sums import exponent_of
 
 LN2 = tl.constexpr(math.log(2))
@@ -20,7 +20,7 @@ _START, _TARGET, _RATE = map(field, ("start", "target", "rate"))
 
 @triton.jit
 def find_ring(job, positions, numbers, position):
-    entry = tl.load(job + MEMORY_SLOT) * _DEPTH
+    entry = tl.load(job + RING) * _DEPTH
     return positions + entry, numbers + entry, position
 
 
@@ -52,7 +52,7 @@ def keep(ring, number):
 
 
 @triton.jit
-def draw(row, ranking, step, dice, number, total, by_surprise):
+def draw(row, ranking, step, rng, number, total, by_surprise):
     """The token, its value and the new number. By surprise, the limit has been applied already."""
     values, is_infinite, vocab, peaks, _, _ = row
     low, high, _, top, scale = ranking
@@ -61,13 +61,13 @@ def draw(row, ranking, step, dice, number, total, by_surprise):
     best, winner, value, kept, start = -INF, NO_TOKEN, top, tl.zeros([], tl.float64), 0
     while start < vocab:
         places = start + tl.arange(0, TILE)
-        peak = admit(tl.load(peaks + places // SEGMENT, places < vocab, -INF), is_infinite)
-        x = admit(fetch(values, places, peak >= low), is_infinite)
+        peak = sanitize(tl.load(peaks + places // SEGMENT, places < vocab, -INF), is_infinite)
+        x = sanitize(fetch(values, places, peak >= low), is_infinite)
         is_live, exponent = (x >= low) & (x <= high), exponent_of(x, top, scale)
         weight = tl.where(is_live, tl.exp(exponent), 0.0)
         distance = tl.abs(weight / total - aim) / _WIDTH
         gaps = tl.where(by_surprise, exponent, -_SHARPNESS * distance * distance / (1 + distance))
-        score, token = race(tl.where(is_live, gaps, -INF), places, dice)
+        score, token = gumbel_max(tl.where(is_live, gaps, -INF), places, rng)
         if score > best:
             best, winner, value = score, token, tl.max(tl.where(places == token, x, -INF))
         kept, start = kept + tl.sum(weight), start + TILE

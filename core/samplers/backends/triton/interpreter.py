@@ -3,9 +3,8 @@
 import triton
 import triton.language as tl
 
-from samplers import primitives
 from samplers.backends.triton import cuts, feedback
-from samplers.backends.triton.basics import find_stage, find_values, load_float, next_up, width_of
+from samplers.backends.triton.basics import find_values, load_float, next_up, width_of
 from samplers.backends.triton.bracket import gathered, row_tallies
 from samplers.backends.triton.feedback import LN2
 from samplers.backends.triton.layout import (
@@ -34,7 +33,8 @@ from samplers.backends.triton.layout import (
     field,
     kind,
 )
-from samplers.backends.triton.rng import dice_at, position_of, uniform
+from samplers.backends.triton.rng import rng_at, uniform
+from samplers.backends.triton.rows import HEAD, POSITIONS, find_row, find_stage, position_of
 from samplers.backends.triton.selection import centre_of, find_edge, pack, sift
 from samplers.backends.triton.sums import (
     chunk_sums,
@@ -43,54 +43,56 @@ from samplers.backends.triton.sums import (
     statistics,
     sum_packed,
 )
+from samplers.primitives import GREEDY_BELOW, Kind
 
-_FLOOR, _KEEP_BEST = kind(primitives.Floor), kind(primitives.KeepBest)
-_KEEP_MASS, _KEEP_TYPICAL = kind(primitives.KeepMass), kind(primitives.KeepTypical)
-_KEEP_ENTROPY, _CEILING = kind(primitives.KeepEntropy), kind(primitives.Ceiling)
-_SCALE, _SCALE_BY_ENTROPY = kind(primitives.Scale), kind(primitives.ScaleByEntropy)
-_BEND, _DRAW_UNDER_SURPRISE = kind(primitives.Bend), kind(primitives.DrawUnderSurprise)
-_DRAW_NEAR_PROBABILITY = kind(primitives.DrawNearProbability)
+_FLOOR, _KEEP_BEST = kind(Kind.FLOOR), kind(Kind.KEEP_BEST)
+_KEEP_MASS, _KEEP_TYPICAL = kind(Kind.KEEP_MASS), kind(Kind.KEEP_TYPICAL)
+_KEEP_ENTROPY, _CEILING = kind(Kind.KEEP_ENTROPY), kind(Kind.CEILING)
+_SCALE, _SCALE_BY_ENTROPY = kind(Kind.SCALE), kind(Kind.SCALE_BY_ENTROPY)
+_BEND, _DRAW_UNDER_SURPRISE = kind(Kind.BEND), kind(Kind.DRAW_UNDER_SURPRISE)
+_DRAW_NEAR_PROBABILITY = kind(Kind.DRAW_NEAR_PROBABILITY)
 _WANTS, _RANK, _MASS, _MIN_KEEP = map(field, ("wants", "rank", "mass", "min_keep"))
 _OCCURRENCE, _PROBABILITY, _THRESHOLD = map(field, ("occurrence", "probability", "threshold"))
 _TEMPERATURE, _SQUARE, _CUBE = map(field, ("temperature", "square", "cube"))
-_GREEDY_BELOW = tl.constexpr(primitives.GREEDY_BELOW)
-
-POSITIONS = ["prompt_ends", "ends", "draft_starts", "draft_ends"]
+_GREEDY_BELOW = tl.constexpr(GREEDY_BELOW)
 
 
-@triton.jit(do_not_specialize=["number"], do_not_specialize_on_alignment=POSITIONS)
+@triton.jit(do_not_specialize=[*HEAD, *POSITIONS])
 def cut(
-    logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums, states, marks,
-    prompt_ends, ends, draft_starts, draft_ends, tallies, packed, work,
-    ring_positions, ring_numbers,
+    logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
+    wide, peaks, sums, states, marks, ring_positions, ring_numbers,
+    is_packed, prompt_ends: tl.int64, ends: tl.int64, draft_starts: tl.int64, draft_ends: tl.int64,
+    tallies, packed, work,
 ):  # fmt: skip
-    index = tl.program_id(0).to(tl.int64)
-    job, image, stage = find_stage(jobs, index, number)
+    place, index, slot = find_row(slots, last_slot, first)
+    job, code, stage = find_stage(jobs, slot, number)
     if tl.load(stage + WRITES) != 0:
-        records, state = chunk_sums(sums, index, vocab), states + index * STATE_SIZE
-        top, start = row_best(records, vocab), index * width_of(vocab)
-        values = find_values(logits, row_stride, wide, vocab, index, stage)
+        records, state = chunk_sums(sums, place, vocab), states + place * STATE_SIZE
+        top, start = row_best(records, vocab), place * width_of(vocab)
+        values = find_values(logits, row_stride, wide, vocab, index, place, stage)
         row = values, top == INF, vocab, peaks + start // SEGMENT, packed + start, work + start
-        position, _ = position_of(index, prompt_ends, ends, draft_starts, draft_ends)
+        position, _ = position_of(
+            index, slot, is_packed, prompt_ends, ends, draft_starts, draft_ends
+        )
         ring = feedback.find_ring(job, ring_positions, ring_numbers, position)
         tl.store(state + IS_INFINITE, (top == INF).to(tl.float32))
         top = tl.where(top == INF, 0.0, top)
-        scanned = records, row_tallies(tallies, index, vocab)
-        _run(row, image, stage, scanned, top, dice_at(job, position), ring, marks + start, state)
+        scanned = records, row_tallies(tallies, place, vocab)
+        _run(row, code, stage, scanned, top, rng_at(job, position), ring, marks + start, state)
 
 
 @triton.jit
-def _run(row, image, stage, scanned, top, dice, ring, marks, state):
+def _run(row, code, stage, scanned, top, rng, ring, marks, state):
     _, is_infinite, _, _, _, _ = row
     records, tallies = scanned
     low, high, scale = LOWEST, INF, load_float(stage + FIRST_SCALE)
     square, cube, only, saved, packed_low, size = 0.0, 0.0, -1, 0, INF, 0
     at, is_whole = tl.load(stage + CUTS), ~is_infinite
     while (at < tl.load(stage + CUTS_END)) & (top > -INF):
-        step = image + at
+        step = code + at
         step_kind, wants = tl.load(step + KIND), tl.load(step + _WANTS)
         is_drawing = (step_kind == _DRAW_UNDER_SURPRISE) | (step_kind == _DRAW_NEAR_PROBABILITY)
-        chance = uniform(dice, -1 - tl.load(step + _OCCURRENCE))
+        chance = uniform(rng, -1 - tl.load(step + _OCCURRENCE))
         acts = (step_kind != _CEILING) | (chance < load_float(step + _PROBABILITY))
         count, total, mean, collision, deviation = 1, 1.0, 0.0, 0.0, 0.0
         if acts & (wants != WANTS_NOTHING):
@@ -116,7 +118,7 @@ def _run(row, image, stage, scanned, top, dice, ring, marks, state):
             low, high, top, saved, packed_low, size = _cut_by_survivors(
                 row,
                 (low, high, INF, top, scale),
-                image,
+                code,
                 step,
                 count,
                 total,
@@ -138,7 +140,7 @@ def _run(row, image, stage, scanned, top, dice, ring, marks, state):
             held, by_surprise = feedback.recall(ring, step), step_kind == _DRAW_UNDER_SURPRISE
             limit = cuts.value_at(tl.log(total) - held * LN2, top, scale)
             ranking = tl.where(by_surprise, tl.maximum(low, limit), low), high, INF, top, scale
-            only, top, held = feedback.draw(row, ranking, step, dice, held, total, by_surprise)
+            only, top, held = feedback.draw(row, ranking, step, rng, held, total, by_surprise)
             tl.store(state + HELD, held)
             low = top
         at, is_whole = at + STEP_SIZE, False
@@ -191,7 +193,7 @@ def _rank_edge(row, ranking, step, total, bracket, packed_low, size):
 
 
 @triton.jit
-def _cut_by_survivors(row, ranking, image, step, count, total, marks, packed_low, size):
+def _cut_by_survivors(row, ranking, code, step, count, total, marks, packed_low, size):
     """Finish a step that must look at the leading values themselves."""
     _, _, _, _, packed, work = row
     low, high, _, top, scale = ranking
@@ -209,9 +211,9 @@ def _cut_by_survivors(row, ranking, image, step, count, total, marks, packed_low
             among = tl.minimum(leading, tl.load(step + _RANK))
             low = cuts.entropy_edge(step, work, above, among, least, top, scale)
         else:
-            saved, best = cuts.find_saved(row, image, step, least, high, marks, False)
+            saved, best = cuts.find_saved(row, code, step, least, high, marks, False)
             if count - above + saved >= tl.load(step + _MIN_KEEP):
-                cuts.find_saved(row, image, step, least, high, marks, True)
+                cuts.find_saved(row, code, step, least, high, marks, True)
                 high, top = least, best
             else:
                 saved = 0

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from triton.language import constexpr
 
-from samplers import primitives
-from samplers.backends.encoding import KINDS, STEP
+from samplers.backends.encoding import STEP
+from samplers.primitives import Kind
 
 # These are fixed whatever the batch, so that a row's sums always round alike.
 WARPS = 8
@@ -27,11 +27,12 @@ def places(count: int, first: int = 0) -> list[constexpr]:
     return [constexpr(place) for place in range(first, first + count + 1)]
 
 
-# A job, in int64, describes a row. `IMAGE` is the address of its program.
-IMAGE, STAGE_COUNT, KEY_LOW, KEY_HIGH, GREEDY, MEMORY_SLOT, JOB_SIZE = places(6)
+# A job, in int64, is one slot of the table. `CODE` is the address of its program's bytecode.
+CODE, STAGE_COUNT, KEY_LOW, KEY_HIGH, GREEDY, RING, JOB_SIZE = places(6)
 
-# An image is int32: its stages and a blank one, its steps, its lists of ids and its floats. A stage
+# Bytecode is int32: its stages and a blank one, its steps, its lists of ids and its floats. A stage
 # has the edits from `EDITS` to `EDITS_END`, and the cuts and maps from `CUTS` to `CUTS_END`.
+# Its edits read the newest `REACH` tokens, or the newest `OUTPUT_REACH` of the output.
 # Half-precision rows stay in float32 scratch, called wide, from the first change to the last.
 (
     EDITS,
@@ -45,8 +46,10 @@ IMAGE, STAGE_COUNT, KEY_LOW, KEY_HIGH, GREEDY, MEMORY_SLOT, JOB_SIZE = places(6)
     READS_WIDE,
     WRITES,
     WRITES_WIDE,
+    REACH,
+    OUTPUT_REACH,
     STAGE_SIZE,
-) = places(11)
+) = places(13)
 
 # What a step needs to know of the live tokens. Each level includes those before it.
 WANTS_NOTHING, WANTS_WEIGHTS, WANTS_SPREAD = places(2)
@@ -66,8 +69,8 @@ def field(name: str) -> constexpr:
     return constexpr(STEP_FIELDS.index(name))
 
 
-def kind(primitive: type[primitives.Primitive]) -> constexpr:
-    return constexpr(KINDS.index(primitive))
+def kind(opcode: Kind) -> constexpr:
+    return constexpr(int(opcode))
 
 
 KIND, LISTS, FIRST, LAST = map(field, ("kind", "lists", "first", "last"))

@@ -5,18 +5,23 @@ import triton.language as tl
 
 from samplers.backends.triton.basics import any_lane, narrow, widen
 from samplers.backends.triton.layout import CHUNK, INF
+from samplers.backends.triton.rows import load_column
 
 
-@triton.jit(do_not_specialize=["words"])
-def apply_mask(logits, row_stride: tl.int64, vocab, constrained, table, entries, words):
-    """`constrained` has the number and the end token of each row with a mask."""
-    number = tl.program_id(0)
-    row, end_token = tl.load(constrained + 2 * number), tl.load(constrained + 2 * number + 1)
-    values, mask = logits + row * row_stride, table + tl.load(entries + number).to(tl.int64) * words
-    live, start = (
-        tl.zeros([CHUNK], tl.int32),
-        0,
-    )  # 1: a dropped token was live; 2: one that stays is
+@triton.jit(do_not_specialize=["words", "entries", "rows", "end_tokens"])
+def apply_mask(
+    logits, row_stride: tl.int64, vocab, table, words,
+    entries: tl.int64, rows: tl.int64, end_tokens: tl.int64,
+):  # fmt: skip
+    """The last three arguments are columns, with an entry for each row that has a mask."""
+    number = tl.program_id(0).to(tl.int64)
+    values, end_token = (
+        logits + load_column(rows, number) * row_stride,
+        load_column(end_tokens, number),
+    )
+    mask = table + load_column(entries, number) * words
+    # In `live`, 1 says that a dropped token was live, and 2 that one which stays is.
+    live, start = tl.zeros([CHUNK], tl.int32), 0
     while start < vocab:
         places = start + tl.arange(0, CHUNK)
         is_allowed = (tl.load(mask + places // 32, places // 32 < words, 0) >> places % 32) & 1

@@ -1,6 +1,7 @@
 """Searches in a row's tokens, which are addressed by how far back from the newest they lie.
 
-A *past* is (the newest stored token, its stride, the newest draft, the number of drafts).
+A *past* is a copy of them in scratch, newest first. An engine may keep its tokens in the host's
+memory, where each read crosses the bus, so they are read only once.
 """
 
 import triton
@@ -8,6 +9,8 @@ import triton.language as tl
 
 from samplers.backends import encoding
 from samplers.backends.triton.basics import any_lane
+from samplers.backends.triton.layout import TILE
+from samplers.backends.triton.rows import load_array
 
 _SINGLES, _LONGEST_REST = tl.constexpr(encoding.SINGLES), tl.constexpr(encoding.LONGEST_REST)
 _SECOND_TOKENS, _FIRST_SETS = (
@@ -19,12 +22,27 @@ _STARTS_AT_ONCE = tl.constexpr(256)
 
 
 @triton.jit
+def copy_newest(past, length, stored, drafted):
+    """Fill a past from the drafts and then the stored tokens, each given with its newest index."""
+    tokens, newest, stride = stored
+    drafts, newest_draft, draft_count = drafted
+    start = 0
+    while start < length:
+        back = start + tl.arange(0, TILE)
+        is_draft, is_stored = back < tl.minimum(draft_count, length), back >= draft_count
+        token = load_array(
+            tokens, newest - (back - draft_count) * stride, is_stored & (back < length)
+        )
+        tl.store(
+            past + back, token + load_array(drafts, newest_draft - back, is_draft), back < length
+        )
+        start += TILE
+    tl.debug_barrier()
+
+
+@triton.jit
 def token_at(past, back, mask):
-    stored, stride, drafts, drafted = past
-    is_draft = back < drafted
-    draft = tl.load(drafts - back, mask & is_draft, 0).to(tl.int64)
-    token = tl.load(stored - (back - drafted) * stride, mask & ~is_draft, 0).to(tl.int64)
-    return tl.where(is_draft, draft, token)
+    return tl.load(past + back, mask, 0)
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Random numbers and the race between tokens, as `samplers.backends.randomness` defines them."""
+"""Random numbers and the Gumbel-max draw, as `samplers.backends.randomness` defines them."""
 
 import triton
 import triton.language as tl
@@ -14,14 +14,7 @@ _BELOW_ONE = tl.constexpr(randomness.BELOW_ONE)
 
 
 @triton.jit
-def position_of(row, prompt_ends, ends, draft_starts, draft_ends):
-    """The length of the output, and how much of that is drafts."""
-    drafts = tl.maximum(tl.load(draft_ends + row) - tl.load(draft_starts + row), 0).to(tl.int64)
-    return tl.load(ends + row).to(tl.int64) - tl.load(prompt_ends + row) + drafts, drafts
-
-
-@triton.jit
-def dice_at(job, position):
+def rng_at(job, position):
     """All that a draw at one position depends on, besides the logits."""
     a = _mix((tl.load(job + KEY_LOW) + position).to(tl.uint32))
     b = _mix((tl.load(job + KEY_HIGH) + a.to(tl.int64)).to(tl.uint32))
@@ -29,18 +22,18 @@ def dice_at(job, position):
 
 
 @triton.jit
-def uniform(dice, counters):
-    a, b, _ = dice
+def uniform(rng, counters):
+    a, b, _ = rng
     words = _mix(counters.to(tl.uint32) + a)
     words = _mix(words + b)
     return tl.minimum(((words >> 1).to(tl.float32) + 0.5) * (0.5**31), _BELOW_ONE)
 
 
 @triton.jit
-def race(gaps, tokens, dice):
+def gumbel_max(gaps, tokens, rng):
     """The best score and its token. `gaps` are logits less some common value."""
-    _, _, is_greedy = dice
-    scores = tl.where(is_greedy, gaps, gaps - tl.log(-log1p(-uniform(dice, tokens))))
+    _, _, is_greedy = rng
+    scores = tl.where(is_greedy, gaps, gaps - tl.log(-log1p(-uniform(rng, tokens))))
     best = tl.max(scores)
     return best, tl.min(tl.where((scores == best) & (gaps > -INF), tokens, NO_TOKEN))
 

@@ -2,197 +2,159 @@
 
 from __future__ import annotations
 
-import contextlib
-import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-import numpy as np
 import torch
+import triton
 
 from samplers.arrays import Array, Ops
-from samplers.backends.array.arguments import Arguments
-from samplers.backends.array.cuts import keep_curvature
-from samplers.backends.draw_state import Memory
-from samplers.backends.interface import Masks, Program, Row, constrained
-from samplers.backends.triton import bytecode, layout
+from samplers.backends import columns
+from samplers.backends.interface import DRAW, RUN, WRITE, Entry, Masks
+from samplers.backends.rows import Rows
+from samplers.backends.triton import launcher, layout
 from samplers.backends.triton.bracket import gather, tally
 from samplers.backends.triton.edits import edit
+from samplers.backends.triton.history import Located, Locator
 from samplers.backends.triton.interpreter import cut
+from samplers.backends.triton.launcher import Pointer
 from samplers.backends.triton.masks import apply_mask
-from samplers.backends.triton.scratch import scratch_on
+from samplers.backends.triton.scratch import ARENA_BYTES, Buffers, Scratch, Shape
 from samplers.backends.triton.sums import scan
+from samplers.backends.triton.table import Round, Schedule, Table
 from samplers.backends.triton.writing import pick, write
-from samplers.history import PER_ROW, History
+from samplers.backends.workspace import Workspace
 
-# Left to itself, ptxas may spill registers in order to fit more programs at once.
-# With fused multiply-adds, threads that each compute one pivot or sum may round it differently.
-OPTIONS = {"num_warps": layout.WARPS, "maxnreg": 255, "enable_fp_fusion": False}
+KERNELS = apply_mask, edit, scan, tally, gather, cut, write, pick
+
+_Launch = Callable[[Any, int, int, int, Sequence[int]], None]
+
 _NO_STAGE = 2**20  # past every program's last
+_DRAW_ONLY = Schedule([])
 
 
-class _Loaded(NamedTuple):
-    words: torch.Tensor
-    stages: list[bytecode.Stage]
+class TritonRunner:
+    def __init__(self, xp: Ops, logits: Array, workspace: Workspace) -> None:
+        self._xp, self._device, self._dtype = xp, logits.device, logits.dtype
+        self._vocab, self._draw_state = logits.shape[1], workspace.draw_state
+        chunks, is_half = -(-self._vocab // layout.CHUNK.value), logits.itemsize == 2
+        self._shape = Shape(chunks, is_half, room=chunks * layout.CHUNK.value)
+        if not isinstance(workspace.scratch, Scratch) or workspace.scratch.device != self._device:
+            workspace.scratch = Scratch(self._device)
+        self._scratch: Scratch = workspace.scratch
+        self._table, self._locate = Table(xp, is_half), Locator(xp, self._device)
+        self._rings: tuple[Pointer, ...] = ()
+        self._is_interpreted = not isinstance(scan, triton.JITFunction)
 
+    def assign(self, entries: Mapping[int, Entry]) -> None:
+        self._table.assign(entries)
 
-class _Round(NamedTuple):
-    """What any row needs in the stage with one number."""
+    def reserve(self) -> None:
+        self._scratch.reserve()
 
-    edits: bool
-    brackets: bool
-    writes: bool
-    sorted_cut: tuple[Array, Arguments] | None  # some rows, and their `KeepCurvature`
-
-
-_loaded: weakref.WeakKeyDictionary[Program, dict[Any, _Loaded]] = weakref.WeakKeyDictionary()
-
-
-def launch(kernel: Any, grid: tuple[int, ...], *args: Any) -> None:
-    kernel[grid](*args, **OPTIONS)
-
-
-class TritonPlan:
-    def __init__(self, xp: Ops, rows: Sequence[Row], logits: Array, memory: Memory) -> None:
-        self._xp, self._device, self._is_half = xp, logits.device, logits.itemsize == 2
-        self._rows, self._vocab = logits.shape
-        self._chunks = -(-self._vocab // layout.CHUNK.value)
-        # Held here because the jobs have their addresses.
-        self._programs = {row.program: _load(row.program, xp, self._is_half) for row in rows}
-        heads = {p: (one.words.data_ptr(), len(one.stages)) for p, one in self._programs.items()}
-        jobs = [(*heads[program], *key, program.greedy, slot) for program, key, slot in rows]
-        self._jobs = xp.upload(np.array(jobs, np.int64))
-        depth = max(len(one.stages) for one in self._programs.values())
-        self._rounds = [self._round(rows, number) for number in range(depth)]
-        self._marks = any(stage.marks for one in self._programs.values() for stage in one.stages)
-        self._constrained = xp.upload(np.array(found)) if (found := constrained(rows)) else None
-        self._rings = memory.tables(xp)
-        self._sent: tuple[bytes, Array] = b"", None
-
-    def process(self, logits: Array, history: History, masks: Masks | None) -> Array:
-        self._step(logits, history, masks, self._rounds, drawn=None)
-        return logits
-
-    def draw(self, logits: Array, history: History) -> Array:
-        return self._draw(logits.detach(), history, None, [])
-
-    def sample(self, logits: Array, history: History, masks: Masks | None) -> Array:
-        return self._draw(logits, history, masks, self._rounds)
-
-    def _draw(
-        self, logits: Array, history: History, masks: Masks | None, rounds: list[_Round]
-    ) -> Array:
-        drawn = torch.empty(self._rows, dtype=torch.int64, device=self._device)
-        self._step(logits, history, masks, rounds, drawn)
-        return drawn
-
-    def _step(
-        self,
-        logits: Array,
-        history: History,
-        masks: Masks | None,
-        rounds: list[_Round],
-        drawn: Array,
-    ) -> None:
-        if logits.stride(1) != 1 and self._vocab > 1:
-            dense = logits.contiguous()
-            self._step(dense, history, masks, rounds, drawn)
-            if masks or rounds:
+    def run(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
+        row_stride, stride = logits.stride()
+        if stride != 1 and self._vocab > 1:
+            dense = logits.detach().contiguous()
+            result = self.run(task, dense, rows, masks)
+            if task & WRITE:
                 logits.copy_(dense)
-        elif masks or rounds or drawn is not None:
-            with torch.cuda.device(self._device) if logits.is_cuda else contextlib.nullcontext():
-                if masks:
-                    self._mask(logits, masks)
-                try:
-                    self._launch_all(logits, history, rounds, drawn)
-                except BaseException:
-                    scratch_on(self._device).discard()  # half a step may leave marks behind
-                    raise
+            return result if task & DRAW else logits
+        if logits.is_cuda and self._device.index != torch.cuda.current_device():
+            with torch.cuda.device(self._device):
+                return self.run(task, logits, rows, masks)
+        count = logits.shape[0]
+        # A lone row may keep the stride of a padded tensor, which would be another variant.
+        head = Pointer(logits), row_stride if count > 1 else self._vocab, self._vocab
+        launch, stream = self._launcher(is_aligned=not (head[0] | head[1] | head[2]) % 16)
+        for part in masks:
+            table, *fields = map(self._xp.upload, part)
+            arguments = *head, Pointer(table), table.shape[1], *map(columns.of_array, fields)
+            launch(apply_mask, len(part.rows), 1, stream, arguments)
+        schedule = self._table.schedule(rows.requests) if task & RUN else _DRAW_ONLY
+        drawn = torch.empty(count, dtype=torch.int64, device=self._device) if task & DRAW else None
+        if schedule.rounds or task & DRAW:
+            located, shape = self._locate(rows, schedule.edits), self._shape_for(rows, schedule)
+            # Scratch for the next power of two, so that it seldom has to grow.
+            buffers = self._scratch.buffers(
+                shape, 1 << (count - 1).bit_length(), schedule.uses_marks
+            )
+            step = _Step(
+                launch, stream, head, located, shape, buffers, self._table, self._ring_tables()
+            )
+            at_once = -(-count // -(-count // buffers.rows))  # slices of nearly equal size
+            try:
+                for first in range(0, count, at_once):
+                    step.run(first, min(at_once, count - first), schedule.rounds, task, drawn)
+            except BaseException:
+                self._scratch.clean()
+                raise
+        return logits if drawn is None else drawn
 
-    def _mask(self, logits: Array, masks: Masks) -> None:
-        table, entries = map(self._xp.upload, masks)
-        source = self._constrained, table, entries.int(), table.shape[1]
-        launch(apply_mask, (len(entries),), logits, logits.stride(0), self._vocab, *source)
+    def _launcher(self, is_aligned: bool) -> tuple[_Launch, int]:
+        """Return what launches a kernel, and the current stream."""
+        if self._is_interpreted:
+            return launcher.interpret, 0
+        device = self._device.index or 0
+        stream = triton.runtime.driver.active.get_current_stream(device)
+        return launcher.launcher_for(device, self._dtype, is_aligned), stream
 
-    def _launch_all(
-        self, logits: Array, history: History, rounds: list[_Round], drawn: Array
+    def _shape_for(self, rows: Rows, schedule: Schedule) -> Shape:
+        """Return a row's scratch. A history that is longer than a row needs more."""
+        shape = self._shape
+        if schedule.edits and (longest := rows.longest()) > shape.room:
+            return shape._replace(room=min(1 << (longest - 1).bit_length(), ARENA_BYTES // 16))
+        return shape
+
+    def _ring_tables(self) -> tuple[Pointer, ...]:
+        tables = self._draw_state.tables(self._xp)
+        if not self._rings or self._rings[0].tensor is not tables[0]:
+            self._rings = tuple(map(Pointer, tables))
+        return self._rings
+
+
+class _Step:
+    """The launches of one step."""
+
+    def __init__(
+        self,
+        launch: _Launch,
+        stream: int,
+        logits: tuple[int, int, int],
+        located: Located,
+        shape: Shape,
+        buffers: Buffers,
+        table: Table,
+        rings: tuple[Pointer, ...],
     ) -> None:
-        rows, chunks, scratch = self._rows, self._chunks, scratch_on(self._device)
-        size = rows * chunks * layout.CHUNK.value
-        wide = scratch.take("wide", size if self._is_half else 0)
-        marks = scratch.take("marks", size if self._marks else 0, torch.int32)
-        peaks = scratch.take("peaks", size // layout.SEGMENT.value)
-        sums = scratch.take("sums", rows * chunks * layout.SUMS_SIZE.value, torch.float64)
-        tallies = scratch.take("tallies", rows * (1 + chunks) * layout.TALLY_SIZE.value)
-        states = scratch.take("states", rows * layout.STATE_SIZE.value)
-        reads_tokens = any(one.edits for one in rounds)
-        tokens, drafts, *columns = self._on_device(history, reads_tokens)
-        head = logits, logits.stride(0), self._vocab, self._jobs
-        shared = wide, peaks, sums, states, marks, *columns[2:]
-        has_drawn = False
-        for number, (edits, brackets, writes, sorted_cut) in enumerate(rounds):
+        self._launch, self._stream, self._logits, self._rings = launch, stream, logits, rings
+        self._located, self._shape, self._buffers = located, shape, buffers
+        self._slots = table.jobs, located.slots, table.size - 1
+
+    def run(self, first: int, rows: int, rounds: list[Round], task: int, drawn: Array) -> None:
+        """Launch the kernels for `rows` rows from `first` on."""
+        launch, stream, chunks = self._launch, self._stream, self._shape.chunks
+        _, copies, wide, peaks, sums, tallies, states, packed, work, marks = self._buffers
+        _, tokens, positions, _ = self._located
+        shared = wide, peaks, sums, states, marks, *self._rings, *positions
+        draws = 0
+        for number, (edits, brackets, writes) in enumerate(rounds):
+            head = *self._logits, *self._slots, first, number
             if edits:
-                source = tokens, *tokens.stride(), *tokens.shape, drafts, len(history.drafts)
-                launch(edit, (rows,), *head, number, wide, marks, *source, *columns)
+                history = copies, self._shape.room, *tokens, *positions
+                launch(edit, rows, 1, stream, (*head, wide, marks, *history))
             if writes:
-                packed, work = scratch.take("packed", size), scratch.take("work", size)
-                has_drawn = drawn is not None and number == len(rounds) - 1 and not sorted_cut
-                launch(scan, (rows, chunks), *head, number, wide, peaks, sums)
+                draws = int(drawn is not None and number == len(rounds) - 1)
+                stores = int(not draws or task & WRITE != 0)
+                launch(scan, rows, chunks, stream, (*head, wide, peaks, sums))
                 if brackets:
-                    launch(tally, (rows, chunks), *head, number, wide, peaks, sums, tallies)
-                    launch(gather, (rows, chunks), *head, number, wide, peaks, tallies, work)
-                launch(cut, (rows,), *head, number, *shared, tallies, packed, work, *self._rings)
-                launch(write, (rows, chunks), *head, number, *shared, *self._rings, int(has_drawn))
-            if sorted_cut:
-                values = wide[:size].view(rows, -1)[:, : self._vocab] if self._is_half else logits
-                self._cut_by_sorting(values, *sorted_cut)
+                    launch(tally, rows, chunks, stream, (*head, wide, peaks, sums, tallies))
+                    launch(gather, rows, chunks, stream, (*head, wide, peaks, tallies, work))
+                launch(cut, rows, 1, stream, (*head, *shared, tallies, packed, work))
+                launch(write, rows, chunks, stream, (*head, *shared, draws, stores))
         if drawn is not None:
-            if not has_drawn:
-                launch(write, (rows, chunks), *head, _NO_STAGE, *shared, *self._rings, 1)
-            launch(pick, (rows,), self._vocab, self._jobs, sums, drawn)
-
-    def _on_device(self, history: History, reads_tokens: bool) -> list[Array]:
-        """The tokens, drafts and per-row fields. Those on the host travel together, if changed."""
-        fields = [history.tokens if reads_tokens else self._jobs]  # any array on the device will do
-        fields += [getattr(history, name) for name in ("drafts", *PER_ROW)]
-        hosted = {}
-        for place, field in enumerate(fields):
-            if getattr(field, "device", None) != self._device:
-                if getattr(field, "is_cpu", True):
-                    hosted[place] = np.asarray(field)
-                else:
-                    fields[place] = self._xp.upload(field)
-        if hosted:
-            table = np.concatenate([*hosted.values(), [0]], axis=None, dtype=np.int64)
-            if (content := table.tobytes()) != self._sent[0]:
-                self._sent = content, self._xp.upload(table)
-            parts = self._sent[1].split([*(field.size for field in hosted.values()), 1])
-            for (place, field), part in zip(hosted.items(), parts, strict=False):
-                fields[place] = part.view(field.shape) if field.ndim > 1 else part
-        return [fields[0], *(field.contiguous() for field in fields[1:])]
-
-    def _round(self, rows: Sequence[Row], number: int) -> _Round:
-        programs = self._programs.items()
-        stages = {p: one.stages[number] for p, one in programs if number < len(one.stages)}
-        cuts = {p: stage.sorted_cut for p, stage in stages.items() if stage.sorted_cut}
-        sorted_cut = None
-        if cuts:
-            steps = {n: cuts[row.program] for n, row in enumerate(rows) if row.program in cuts}
-            chosen = self._xp.upload(np.array(list(steps)))
-            sorted_cut = chosen, Arguments(self._xp, list(steps.values()), occurrence=0)
-        needs = ((bool(stage.edits), stage.brackets, stage.writes) for stage in stages.values())
-        edits, brackets, writes = map(any, zip(*needs, strict=True))
-        return _Round(edits, brackets, writes, sorted_cut)
-
-    def _cut_by_sorting(self, values: Array, chosen: Array, args: Arguments) -> None:
-        x = values[chosen]
-        has_live = self._xp.max(x) > -torch.inf
-        values[chosen] = torch.where(has_live, keep_curvature(self._xp, x, args, None), x)
-
-
-def _load(program: Program, xp: Ops, is_half: bool) -> _Loaded:
-    copies = _loaded.setdefault(program, {})
-    if (xp, is_half) not in copies:
-        words, stages = bytecode.build(program.steps, is_half)
-        copies.setdefault((xp, is_half), _Loaded(xp.upload(words), stages))
-    return copies[xp, is_half]
+            if not draws:
+                head = *self._logits, *self._slots, first, _NO_STAGE
+                launch(write, rows, chunks, stream, (*head, *shared, 1, 0))
+            vocab = self._logits[2]
+            launch(pick, rows, 1, stream, (vocab, *self._slots, first, sums, Pointer(drawn)))

@@ -9,12 +9,12 @@ Higher keys rank first.
 import triton
 import triton.language as tl
 
-from samplers.backends.triton.basics import admit, fetch
+from samplers.backends.triton.basics import fetch, sanitize
 from samplers.backends.triton.layout import INF, LOWEST, SEGMENT, TILE, TINY, kind
 from samplers.backends.triton.sums import exponent_of
-from samplers.primitives import KeepTypical
+from samplers.primitives import Kind
 
-_KEEP_TYPICAL = kind(KeepTypical)
+_KEEP_TYPICAL = kind(Kind.KEEP_TYPICAL)
 _SLOTS = tl.constexpr(256)  # maxima of interleaved parts of the row; also the threads of a program
 _HEAD = tl.constexpr(96)  # about this many best tokens are tried first
 _PIVOTS = tl.constexpr(8)
@@ -76,7 +76,9 @@ def pack(row, low, packed_low, size):
         tl.debug_barrier()
         while start * SEGMENT < vocab:
             segments = start + tl.arange(0, TILE)
-            peak = admit(tl.load(peaks + segments, segments * SEGMENT < vocab, -INF), is_infinite)
+            peak = sanitize(
+                tl.load(peaks + segments, segments * SEGMENT < vocab, -INF), is_infinite
+            )
             count, start = append(listed, count, segments, peak >= low), start + TILE
         tl.debug_barrier()
         packed_low, size, start = low, 0, 0
@@ -84,7 +86,7 @@ def pack(row, low, packed_low, size):
             lanes = start + tl.arange(0, TILE)
             is_listed = lanes < count * SEGMENT
             places = tl.load(listed + lanes // SEGMENT, is_listed, 0) * SEGMENT + lanes % SEGMENT
-            x = admit(fetch(values, places, is_listed & (places < vocab)), is_infinite)
+            x = sanitize(fetch(values, places, is_listed & (places < vocab)), is_infinite)
             size, start = append(packed, size, x, x >= low), start + TILE
         tl.debug_barrier()
     return packed_low, size

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from samplers import primitives as p
 from samplers.arrays import Array, Ops
-from samplers.backends.array.plan import ArrayPlan
-from samplers.backends.draw_state import Memory, remembering
-from samplers.backends.interface import Masks, Program, Row
-from samplers.backends.triton.runner import TritonPlan
-from samplers.backends.triton.scratch import scratch_on
-from samplers.history import Completer, History
+from samplers.backends.array.runner import ArrayRunner
+from samplers.backends.interface import DRAW, PROCESS, Entry, Masks
+from samplers.backends.program import Program
+from samplers.backends.rows import Rows
+from samplers.backends.triton.runner import TritonRunner
+from samplers.backends.workspace import Workspace
+from samplers.history import History, HistoryChecker
 
 # The programs are short, so that no step hides a fault in an earlier one.
 PROGRAMS: list[tuple[p.Primitive, ...]] = [
@@ -26,6 +29,7 @@ PROGRAMS: list[tuple[p.Primitive, ...]] = [
     (p.KeepEntropy(0.5, 100),),
     (p.Ceiling(1, 0.01, protected=[1]),),
     (p.DrawUnderSurprise(start=6, target=3, rate=0.1),),
+    (p.DrawNearProbability(start=0.1, target=0.1, rate=0.1),),
 ]
 _LEADS = (5, 4.5, 3.75, 3, 2.5)  # of the first tokens, over all the others together
 
@@ -42,9 +46,6 @@ def find_fault(xp: Ops, logits: Array) -> str | None:
             cause = cause.__cause__
         reason = str(cause).strip().rpartition("\n")[2][:200]
         return f"cannot run on {logits.device} ({type(cause).__name__}: {reason})"
-    finally:
-        # Faulty kernels may leave marks behind.
-        scratch_on(xp.device).discard()  # type: ignore[attr-defined]
 
 
 def inputs(vocab: int) -> tuple[Array, Array]:
@@ -57,20 +58,29 @@ def inputs(vocab: int) -> tuple[Array, Array]:
 
 
 def _compare(xp: Ops, dtype: torch.dtype, vocab: int) -> str | None:
-    memory = Memory()
     programs = [Program(steps, greedy=False) for steps in PROGRAMS]
     programs.append(Program((), greedy=False, mask=p.Mask(p.Follower, end_token=0)))
-    rows = [Row(one, (1, 2), memory.take_slot() if one.draw else 0) for one in programs]
     values, tokens = inputs(vocab)
-    logits = xp.upload(np.tile(values, (len(rows), 1))).to(dtype)
-    history = Completer()(History(np.tile(tokens, (len(rows), 1)), prompt_ends=3), len(rows))
-    ours, reference = TritonPlan(xp, rows, logits, memory), ArrayPlan(xp, rows)
+    logits = xp.upload(np.tile(values, (len(programs), 1))).to(dtype)
+    ours = _started(TritonRunner, xp, logits, programs)
+    reference = _started(ArrayRunner, xp, logits, programs)
+    history = History(np.tile(tokens, (len(programs), 1)), prompt_ends=3)
+    rows = Rows(np.arange(len(programs)), HistoryChecker()(history, len(programs)))
     words = np.random.default_rng(0).integers(-(2**31), 2**31, (2, vocab // 32 + 1), np.int32)
-    masks = Masks(xp.upload(words), xp.upload(np.ones(1, np.int32)))
-    expected = remembering(reference, xp, rows, memory).process(logits.clone(), history, masks)
-    drawn = ours.sample(logits, history, masks)
+    masks = [Masks(words, *np.array([[1], [len(programs) - 1], [0]]))]
+    expected = reference.run(PROCESS, logits.clone(), rows, masks)
+    drawn = ours.run(PROCESS | DRAW, logits, rows, masks)
     if not torch.allclose(logits.float(), expected.float(), rtol=0.01, atol=1e-4):
         return f"gives wrong logits on {logits.device}"
-    if not torch.equal(drawn, reference.draw(logits, history)):
+    if not torch.equal(drawn, reference.run(DRAW, logits, rows, ())):
         return f"draws wrong tokens on {logits.device}"
     return None
+
+
+def _started(kind: Any, xp: Ops, logits: Array, programs: list[Program]) -> Any:
+    """Return a runner with each program in the slot of its number."""
+    workspace = Workspace()
+    runner, take_ring = kind(xp, logits, workspace), workspace.draw_state.take_ring
+    entries = [Entry(one, (1, 2), take_ring() if one.draw else 0) for one in programs]
+    runner.assign(dict(enumerate(entries)))
+    return runner

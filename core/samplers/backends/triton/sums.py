@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from samplers.backends.triton.basics import fetch, find_stage, find_values, load_float, width_of
+from samplers.backends.triton.basics import fetch, find_values, load_float, width_of
 from samplers.backends.triton.layout import (
     BEST,
     CHUNK,
@@ -24,23 +24,29 @@ from samplers.backends.triton.layout import (
     WANTS_SPREAD,
     WRITES,
 )
+from samplers.backends.triton.rows import HEAD, find_row, find_stage
 
 CHUNKS_AT_ONCE = tl.constexpr(64)
 _LEAST_EXPONENT = tl.constexpr(-69.0)  # as good as -inf in a sum, yet every live token weighs
 
 
-@triton.jit(do_not_specialize=["number"])
-def scan(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums):
+@triton.jit(do_not_specialize=HEAD)
+def scan(
+    logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
+    wide, peaks, sums,
+):  # fmt: skip
     """For one chunk of a row: the best value of each segment, and the sums its first cut wants."""
-    row, chunk = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    _, _, stage = find_stage(jobs, row, number)
+    place, row, slot = find_row(slots, last_slot, first)
+    chunk = tl.program_id(1)
+    _, _, stage = find_stage(jobs, slot, number)
     if tl.load(stage + WRITES) != 0:
         segments = chunk * (CHUNK // SEGMENT) + tl.arange(0, CHUNK // SEGMENT)
         places = segments[:, None] * SEGMENT + tl.arange(0, SEGMENT)[None, :]
-        x = fetch(find_values(logits, row_stride, wide, vocab, row, stage), places, places < vocab)
+        values = find_values(logits, row_stride, wide, vocab, row, place, stage)
+        x = fetch(values, places, places < vocab)
         peak = tl.max(x, axis=1)
-        tl.store(peaks + row * (width_of(vocab) // SEGMENT) + segments, peak)
-        record, best = chunk_sums(sums, row, vocab) + chunk * SUMS_SIZE, tl.max(peak)
+        tl.store(peaks + place * (width_of(vocab) // SEGMENT) + segments, peak)
+        record, best = chunk_sums(sums, place, vocab) + chunk * SUMS_SIZE, tl.max(peak)
         tl.store(record + BEST, best)
         wants = tl.load(stage + FIRST_WANTS)
         if wants != WANTS_NOTHING:
@@ -50,8 +56,8 @@ def scan(logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums):
 
 
 @triton.jit
-def chunk_sums(sums, row, vocab):
-    return sums + row * (width_of(vocab) // CHUNK) * SUMS_SIZE
+def chunk_sums(sums, place, vocab):
+    return sums + place * (width_of(vocab) // CHUNK) * SUMS_SIZE
 
 
 @triton.jit

@@ -4,16 +4,14 @@ import triton
 import triton.language as tl
 
 from samplers.backends.triton.basics import (
-    admit,
     fetch,
-    find_stage,
     find_values,
     narrow,
+    sanitize,
     widen,
     width_of,
 )
 from samplers.backends.triton.feedback import find_ring, keep
-from samplers.backends.triton.interpreter import POSITIONS
 from samplers.backends.triton.layout import (
     BEST,
     CHUNK,
@@ -39,65 +37,76 @@ from samplers.backends.triton.layout import (
     WRITES,
     WRITES_WIDE,
 )
-from samplers.backends.triton.rng import NO_TOKEN, dice_at, position_of, race
+from samplers.backends.triton.rng import NO_TOKEN, gumbel_max, rng_at
+from samplers.backends.triton.rows import HEAD, POSITIONS, find_row, find_stage, position_of
 from samplers.backends.triton.sums import CHUNKS_AT_ONCE, chunk_sums, row_best
 
 
-@triton.jit(do_not_specialize=["number", "draws"], do_not_specialize_on_alignment=POSITIONS)
+@triton.jit(do_not_specialize=[*HEAD, *POSITIONS, "draws", "stores"])
 def write(
-    logits, row_stride: tl.int64, vocab, jobs, number, wide, peaks, sums, states, marks,
-    prompt_ends, ends, draft_starts, draft_ends, ring_positions, ring_numbers, draws,
+    logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
+    wide, peaks, sums, states, marks, ring_positions, ring_numbers,
+    is_packed, prompt_ends: tl.int64, ends: tl.int64, draft_starts: tl.int64, draft_ends: tl.int64,
+    draws, stores,
 ):  # fmt: skip
-    """For one chunk of a row. With `draws`, it also races the chunk's final logits."""
-    row, chunk = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    job, _image, stage = find_stage(jobs, row, number)
-    start, state = row * width_of(vocab), states + row * STATE_SIZE
+    """For one chunk of a row: compute the final logits, and store them, draw from them, or both."""
+    place, row, slot = find_row(slots, last_slot, first)
+    chunk = tl.program_id(1)
+    job, _code, stage = find_stage(jobs, slot, number)
+    start, state = place * width_of(vocab), states + place * STATE_SIZE
     segments = chunk * (CHUNK // SEGMENT) + tl.arange(0, CHUNK // SEGMENT)
     places = segments[:, None] * SEGMENT + tl.arange(0, SEGMENT)[None, :]
     target, inside = logits + row * row_stride, places < vocab
     x = tl.full([CHUNK // SEGMENT, SEGMENT], -INF, tl.float32)
     if tl.load(stage + WRITES) != 0:
         if (chunk == 0) & (tl.load((state + ONLY).to(tl.pointer_type(tl.int32))) >= 0):
-            length, drafts = position_of(row, prompt_ends, ends, draft_starts, draft_ends)
+            length, drafts = position_of(
+                row, slot, is_packed, prompt_ends, ends, draft_starts, draft_ends
+            )
             if (length >= 0) & (drafts == 0):
                 keep(find_ring(job, ring_positions, ring_numbers, length), tl.load(state + HELD))
         if tl.load(state + TOP) > -INF:
             peak = tl.load(peaks + start // SEGMENT + segments)[:, None]
-            values = find_values(logits, row_stride, wide, vocab, row, stage)
+            values = find_values(logits, row_stride, wide, vocab, row, place, stage)
             x, top = _outcome(values, places, inside, peak, state, marks + start)
             tl.debug_barrier()
             if tl.load(stage + WRITES_WIDE) == 0:
                 fits = tl.abs(widen(narrow(top, logits))) < INF
                 rounded = narrow(x - tl.where(fits, 0.0, top), logits)
-                tl.store(target + places, rounded, inside)
+                tl.store(target + places, rounded, inside & (stores != 0))
                 x = widen(rounded)
         if tl.load(stage + WRITES_WIDE) != 0:
             tl.store(wide + start + places, x)
     elif draws != 0:
         x = fetch((target, wide, False), places, inside)
     if draws != 0:
-        record, best = chunk_sums(sums, row, vocab) + chunk * SUMS_SIZE, tl.max(x)
+        record, best = chunk_sums(sums, place, vocab) + chunk * SUMS_SIZE, tl.max(x)
         tl.store(record + BEST, best)
         if best > -INF:
-            position, _ = position_of(row, prompt_ends, ends, draft_starts, draft_ends)
-            score, winner = race(tl.where(x == best, 0.0, x - best), places, dice_at(job, position))
+            position, _ = position_of(
+                row, slot, is_packed, prompt_ends, ends, draft_starts, draft_ends
+            )
+            score, winner = gumbel_max(
+                tl.where(x == best, 0.0, x - best), places, rng_at(job, position)
+            )
             tl.store(record + SCORE, score)
             tl.store(record + WINNER, winner)
 
 
-@triton.jit
-def pick(vocab, jobs, sums, drawn):
-    row = tl.program_id(0).to(tl.int64)
-    records, is_greedy = chunk_sums(sums, row, vocab), tl.load(jobs + row * JOB_SIZE + GREEDY) != 0
+@triton.jit(do_not_specialize=HEAD)
+def pick(vocab, jobs, slots: tl.int64, last_slot, first, sums, drawn):
+    place, row, slot = find_row(slots, last_slot, first)
+    records = chunk_sums(sums, place, vocab)
+    is_greedy = tl.load(jobs + slot * JOB_SIZE + GREEDY) != 0
     top, best, winner, start = row_best(records, vocab), -INF, -1, 0
     while start * CHUNK < vocab:
         chunks = start + tl.arange(0, CHUNKS_AT_ONCE)
         record = records + chunks * SUMS_SIZE
         its_top = tl.load(record + BEST, chunks * CHUNK < vocab, -INF).to(tl.float32)
-        races = (its_top > -INF) & (its_top >= tl.where(is_greedy, top, -INF))
-        scores = tl.load(record + SCORE, races, -INF).to(tl.float32)
+        competes = (its_top > -INF) & (its_top >= tl.where(is_greedy, top, -INF))
+        scores = tl.load(record + SCORE, competes, -INF).to(tl.float32)
         scores += tl.where(its_top == top, 0.0, its_top - top)
-        tokens = tl.load(record + WINNER, races, 0).to(tl.int32)
+        tokens = tl.load(record + WINNER, competes, 0).to(tl.int32)
         if tl.max(scores) > best:
             best = tl.max(scores)
             winner = tl.min(tl.where(scores == best, tokens, NO_TOKEN))
@@ -110,7 +119,7 @@ def _outcome(values, places, inside, peak, state, marks):
     """The logits that a stage ends with, and the best of them."""
     low, scale, top = tl.load(state + LOW), tl.load(state + SCALE), tl.load(state + TOP)
     is_infinite = tl.load(state + IS_INFINITE) != 0
-    x = admit(fetch(values, places, inside & (admit(peak, is_infinite) >= low)), is_infinite)
+    x = sanitize(fetch(values, places, inside & (sanitize(peak, is_infinite) >= low)), is_infinite)
     is_live = (x >= low) & (x <= tl.load(state + HIGH))
     if tl.load(state + SAVES) != 0:
         is_saved = tl.load(marks + places, x >= low, 0) != 0

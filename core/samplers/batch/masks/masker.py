@@ -1,138 +1,118 @@
-"""Keeps the followers of a batch's constrained rows in step, and collects their masks."""
+"""Collects the masks of a step's constrained rows."""
 
 from __future__ import annotations
 
-import array
 import collections
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from samplers.arrays import Ops
-from samplers.backends.interface import Masks
+from samplers.backends.interface import Masks, with_room
+from samplers.backends.rows import Rows
 from samplers.batch.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
-from samplers.batch.masks.table import MaskTable
-from samplers.errors import SamplerError, quote, warn
-from samplers.history import PER_ROW, History
-from samplers.primitives import Follower, Mask
-
-
-class Track:
-    """A follower, and the output that it has been given."""
-
-    __slots__ = ("_failed_at", "_mask", "follower", "is_going", "seen")
-
-    def __init__(self, mask: Mask) -> None:
-        self._mask, self.follower, self.seen = mask, mask.start(), array.array("q")
-        self.is_going = True
-        self._failed_at: int | None = None  # the length of the output at that time
-
-    def change(self, kept: int, tokens: list[int]) -> bool:
-        """Returns whether the output has just strayed from what the masks allowed."""
-        del self.seen[kept:]
-        self.seen.fromlist(tokens)
-        was_going = self.is_going
-        try:
-            if self._failed_at is None:
-                self.is_going = self.follower.follow(kept, tokens)
-            elif kept < self._failed_at:  # a draft or a beam that has since been dropped
-                self._failed_at, self.follower = None, self._mask.start()
-                self.is_going = self.follower.follow(0, self.seen.tolist())
-        except Exception as error:
-            self.fail(error)
-            return False
-        return was_going and not self.is_going
-
-    def fail(self, error: Exception) -> None:
-        self.is_going, self._failed_at = False, len(self.seen)
-        _warn(f"its grammar failed: {error!s:.300}")
-
-
-class Constraint:
-    """One request's tracks: a track for each row that it has had in a step."""
-
-    def __init__(self, mask: Mask) -> None:
-        self._mask, self._tracks = mask, [Track(mask)]
-        follower = self._tracks[0].follower
-        words = getattr(follower, "words", None)
-        if not (isinstance(follower, Follower) and isinstance(words, Integral) and int(words) > 0):
-            raise SamplerError(
-                "Mask.start must return a Follower whose `words` is a positive integer; "
-                f"got {quote(follower)}."
-            )
-
-    def track(self, number: int) -> Track:
-        while len(self._tracks) <= number:
-            self._tracks.append(Track(self._mask))
-        return self._tracks[number]
-
-    def forced(self, output: Any) -> list[int]:
-        track = self._tracks[0]
-        track.change(*change_to(output, track.seen))
-        try:
-            return track.follower.forced() if track.is_going else []
-        except Exception as error:
-            track.fail(error)
-            return []
+from samplers.batch.masks.tracks import Constraint, Track, warn_of_ending
+from samplers.errors import SamplerError
+from samplers.history import ARRAYS, FullHistory
+from samplers.primitives import Follower
 
 
 class Masker:
-    """For the rows of one lineup. A row without a constraint costs nothing here."""
+    """The constraints of a batch, by slot. A row without one costs nothing here."""
 
-    def __init__(self, xp: Ops, constraints: Sequence[Constraint | None], table: MaskTable) -> None:
-        self._xp, self._table = xp, table
-        self._rows = [row for row, constraint in enumerate(constraints) if constraint]
+    def __init__(self) -> None:
+        self.constraints: dict[int, Constraint] = {}
+        self._is_constrained = np.zeros(0, bool)
+        self._last: tuple[bytes, _Tracks] | None = None  # the slots of the last step, in order
+
+    def assign(self, slot: int, constraint: Constraint | None) -> None:
+        self._is_constrained = with_room(self._is_constrained, slot + 1)
+        if constraint or slot in self.constraints:
+            self._last, self._is_constrained[slot] = None, False
+            self.constraints.pop(slot, None)
+        if constraint:
+            self.constraints[slot], self._is_constrained[slot] = constraint, True
+
+    def forced(self, slot: int, output: Any) -> list[int]:
+        """Return the tokens that the slot's grammar, if it has one, forces after `output`."""
+        if self._last:
+            self._last[1].forget_outputs()
+        return self.constraints[slot].forced(output) if slot in self.constraints else []
+
+    def masks_for(self, xp: Ops, rows: Rows) -> Masks | None:
+        """Return the masks of a step's constrained rows, on the host, if it has such rows."""
+        if not self._is_constrained[rows.requests].any():
+            return None
+        slots = rows.with_host_slots().slots
+        # Taken by slot, so that another order of the rows leaves the tracks where they are.
+        numbers = np.flatnonzero(self._is_constrained[slots])
+        numbers = numbers[slots[numbers].argsort(kind="stable")]
+        own = slots[numbers].astype(np.int64)
+        if self._last is None or self._last[0] != own.tobytes():
+            self._last = own.tobytes(), _Tracks([self.constraints[slot] for slot in own.tolist()])
+        tracks = self._last[1]
+        outputs = [None] if rows.outputs is None else list(map(rows.outputs.get, own.tolist()))
+        if any(output is None for output in outputs):
+            tracks.follow_history(xp, rows.history(xp), numbers)
+        else:
+            tracks.follow(outputs, rows.drafts and [rows.drafts[row] for row in numbers.tolist()])
+        return Masks(tracks.fill(), tracks.entries, numbers, tracks.end_tokens)
+
+
+class _Tracks:
+    """A track and a mask for each of some rows, given the constraint of each."""
+
+    def __init__(self, constraints: Sequence[Constraint]) -> None:
         self._tracks: list[Track] = []
         rows_had: collections.Counter[Constraint] = collections.Counter()
-        for constraint in filter(None, constraints):
+        for constraint in constraints:
             self._tracks.append(constraint.track(rows_had[constraint]))
             rows_had[constraint] += 1
         self._groups: dict[tuple[type[Follower], int], list[int]] = {}
         for place, track in enumerate(self._tracks):
             self._groups.setdefault((type(track.follower), track.follower.words), []).append(place)
         width = max(words for _, words in self._groups)
-        self._masks = Masks(
-            np.zeros((len(self._rows), width), np.int32), np.arange(len(self._rows))
-        )
+        self._masks = np.zeros((len(constraints), width), np.int32)
+        self.entries = np.arange(len(constraints))
+        self.end_tokens = np.array([constraint.mask.end_token for constraint in constraints])
         self._on_device: DeviceOutputs | None = None
 
-    def from_outputs(self, outputs: Sequence[Any], drafts: Sequence[Any] | None) -> Masks:
-        """Given each row's output on the host, so that nothing waits for a device."""
+    def follow(self, outputs: Sequence[Any], drafts: Sequence[Any] | None) -> None:
+        """Follow outputs that the host knows, so that nothing waits for a device."""
         self.forget_outputs()
-        for row, track in zip(self._rows, self._tracks, strict=True):
-            drafted = drafts and drafts[row]
-            output = np.concatenate([outputs[row], drafted]) if drafted else outputs[row]
+        for place, (output, track) in enumerate(zip(outputs, self._tracks, strict=True)):
+            drafted = drafts and drafts[place]
+            output = np.concatenate([output, drafted]) if drafted else output
             if track.change(*change_to(output, track.seen)) and not drafted:
-                _warn("its output holds a token that its grammar does not allow there.")
-        return self._collect()
+                warn_of_ending("its output holds a token that its grammar does not allow there.")
 
-    def from_history(self, history: History) -> Masks:
-        """An output that strays draws no warning here: it may be a beam, or the engine's draft."""
+    def follow_history(self, xp: Ops, history: FullHistory, rows: Any) -> None:
+        """Follow an engine's tokens. One that strays draws no warning: it may be a draft."""
         seen = [track.seen for track in self._tracks]
         changes: Iterable[Change]
-        if self._xp.on_host or _is_numpy(history):
+        if xp.on_host or history.is_numpy(ARRAYS):
             self.forget_outputs()
-            changes = map(change_to, outputs_on_host(history, self._rows), seen)
+            changes = map(change_to, outputs_on_host(history, rows.tolist()), seen)
         else:
-            self._on_device = self._on_device or DeviceOutputs(self._xp, self._rows)
-            changes = self._on_device.changes(history, seen)
+            if self._on_device is None or self._on_device.xp is not xp:
+                self._on_device = DeviceOutputs(xp)
+            changes = self._on_device.changes(history.select(rows, xp.upload(rows)).on(xp), seen)
         for track, change in zip(self._tracks, changes, strict=True):
             track.change(*change)
-        return self._collect()
 
     def forget_outputs(self) -> None:
-        """The device's copy of what the tracks have seen is out of date."""
+        """Drop the device's copy of what the tracks have seen, which is out of date."""
         self._on_device = None
 
-    def _collect(self) -> Masks:
+    def fill(self) -> Any:
+        """Return the masks, a row for each track."""
         for (kind, words), places in self._groups.items():
             self._fill(kind, words, places)
-        return self._masks if self._xp.on_host else self._table.holding(self._xp, self._masks.table)
+        return self._masks
 
     def _fill(self, kind: type[Follower], words: int, places: list[int]) -> None:
-        masks, tracks = self._masks.table, self._tracks
+        masks, tracks = self._masks, self._tracks
         going = [place for place in places if tracks[place].is_going]
         is_whole = masks.shape == (len(going), words)
         part = masks if is_whole else np.zeros((len(going), words), np.int32)
@@ -146,7 +126,7 @@ class Masker:
 
 
 def _fill(kind: type[Follower], followers: list[Follower], masks: Any) -> dict[int, Exception]:
-    """The faults by row. If the followers fail together, each is tried alone."""
+    """Fill the masks and return the faults by row. If all fail together, each is tried alone."""
     try:
         faults = dict(kind.fill(followers, masks) or {})
     except Exception as error:
@@ -159,12 +139,3 @@ def _fill(kind: type[Follower], followers: list[Follower], masks: Any) -> dict[i
         if not union:
             faults.setdefault(row, SamplerError("it allows no token here, not even an end token."))
     return faults
-
-
-def _is_numpy(history: History) -> bool:
-    fields = (getattr(history, name) for name in ("tokens", "drafts", *PER_ROW))
-    return all(isinstance(field, np.ndarray) for field in fields)
-
-
-def _warn(reason: str) -> None:
-    warn(f"A request is being ended, because {reason}")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samplers.arrays import Array, Ops
-from samplers.history import PER_ROW, History
+from samplers.history import PER_ROW, FullHistory
 
 Change = tuple[int, list[int]]  # how many tokens stay, and those that follow them
 
@@ -16,7 +16,7 @@ _WINDOW = 16  # new tokens for each row in a step's one read; more take a second
 
 
 def change_to(output: Any, seen: Any) -> Change:
-    """Both are buffers of int64 on the host."""
+    """Return how `output` differs from `seen`. Both are buffers of int64 on the host."""
     kept = len(seen)
     if not output.tobytes().startswith(seen):
         kept = min(kept, len(output))
@@ -25,7 +25,7 @@ def change_to(output: Any, seen: Any) -> Change:
     return kept, output[kept:].tolist()
 
 
-def outputs_on_host(history: History, rows: Sequence[int]) -> Iterator[Any]:
+def outputs_on_host(history: FullHistory, rows: Sequence[int]) -> Iterator[Any]:
     tokens, drafts = np.asarray(history.tokens), np.asarray(history.drafts)
     slots, _, prompt_ends, ends, draft_starts, draft_ends = (
         getattr(history, name).tolist() for name in PER_ROW
@@ -38,12 +38,12 @@ def outputs_on_host(history: History, rows: Sequence[int]) -> Iterator[Any]:
 class DeviceOutputs:
     """Compares the outputs on the device, so that only the new tokens travel."""
 
-    def __init__(self, xp: Ops, rows: Sequence[int]) -> None:
-        self._xp, self._rows = xp, xp.upload(np.array(rows))
+    def __init__(self, xp: Ops) -> None:
+        self.xp = xp
         self._last: Array = None  # the outputs as the last call found them
 
-    def changes(self, history: History, seen: Sequence[Any]) -> list[Change]:
-        xp, lengths = self._xp, list(map(len, seen))
+    def changes(self, history: FullHistory, seen: Sequence[Any]) -> list[Change]:
+        xp, lengths = self.xp, list(map(len, seen))
         width = max(*lengths, 1)
         if self._last is None:
             padded = np.zeros((len(seen), width), np.int64)
@@ -62,16 +62,11 @@ class DeviceOutputs:
         self._last = outputs
         return [(kept, new[: length - kept]) for length, kept, *new in table]
 
-    def _outputs(self, history: History, width: int) -> tuple[Array, Array]:
+    def _outputs(self, history: FullHistory, width: int) -> tuple[Array, Array]:
         """The first `width` tokens of each output, and a column of their lengths."""
-        xp, tokens, drafts = (
-            self._xp,
-            self._xp.upload(history.tokens),
-            self._xp.upload(history.drafts),
-        )
+        xp, tokens, drafts = self.xp, history.tokens, history.drafts
         slots, _, prompt_ends, ends, draft_starts, draft_ends = (
-            xp.astype(xp.upload(getattr(history, name))[self._rows], "int64")[:, None]
-            for name in PER_ROW
+            xp.astype(getattr(history, name), "int64")[:, None] for name in PER_ROW
         )
         places, stored = xp.arange(width)[None], xp.clip(ends - prompt_ends, 0, None)
         outputs = places + prompt_ends
@@ -85,7 +80,7 @@ class DeviceOutputs:
 
     def _read(self, outputs: Array, length: Array, kept: Array, count: int) -> list[list[int]]:
         """For each row: its length, the tokens kept, and the next `count`. This waits."""
-        xp = self._xp
+        xp = self.xp
         places = xp.arange(count + 2)[None] - 2
         new = xp.take(outputs, xp.clip(kept + places, 0, None))
         return xp.where(places == -2, length, xp.where(places == -1, kept, new)).tolist()

@@ -7,7 +7,6 @@ keys that only we know. Chain text replaces the fields. Flat settings take them 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import json
 import logging
 from collections.abc import Mapping
@@ -15,7 +14,8 @@ from typing import Any
 
 from samplers import limits
 from samplers.chain import Chain
-from samplers.chain.parser import parse_text
+from samplers.chain.cache import BoundedCache
+from samplers.chain.parser import parse_text, size_of
 from samplers.errors import SamplerError, quote, suggestion
 from samplers.primitives import GREEDY_BELOW
 from samplers.reading import settings_in_text
@@ -62,7 +62,7 @@ class Intake:
     def __init__(self, truncation: str, presets: Any = None, default: Any = None) -> None:
         self._dialect = _server_dialect(truncation)
         # One request comes many times: for each prompt, each sample and each preemption.
-        self._answer = functools.lru_cache(16)(self._chain_or_refusal)
+        self._answers: BoundedCache[list[Chain | str | None]] = BoundedCache(limits.CACHE_BYTES)
         if not isinstance(presets, Mapping | None):
             raise SamplerError(f"presets must map names to chains; got {quote(presets)}.")
         self._presets: dict[str, Chain | _Flat] = {}
@@ -79,8 +79,12 @@ class Intake:
 
         `model_fields` are the model's defaults, if the engine has not yet put them in `fields`.
         """
-        answer = self._answer(*map(_as_json, (settings, fields, model_fields or {})))
-        if isinstance(answer, str):
+        request = tuple(map(_as_json, (settings, fields, model_fields or {})))
+        if (found := self._answers.get(request)) is None:
+            found = [self._chain_or_refusal(*request)]
+            size = size_of(found[0]) if isinstance(found[0], Chain) else 0
+            self._answers.put(request, found, size + sum(map(len, request)))
+        if isinstance(answer := found[0], str):
             raise SamplerError(answer)
         return answer
 
@@ -108,7 +112,7 @@ class Intake:
                 check_nesting(text)
             chain = self._chain(*(_present(json.loads(text)) for text in request))
             for sampler in chain or ():
-                sampler._check_on_server()
+                sampler.check_on_server()
             return chain
         except SamplerError as error:
             return str(error)
@@ -130,7 +134,7 @@ class Intake:
                 raise SamplerError(f"it must be chain text or flat settings; got {quote(spec)}.")
             found = self._read(spec)
             for sampler in found if isinstance(found, Chain) else self._fold(found):
-                sampler._check_on_server()
+                sampler.check_on_server()
         except SamplerError as error:
             raise SamplerError(f"{what}: {error}") from None
         return found

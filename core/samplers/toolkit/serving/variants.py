@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from typing import Any
-
+from samplers import limits
 from samplers.chain import Chain
+from samplers.chain.cache import BoundedCache
+from samplers.chain.parser import size_of
 from samplers.primitives import Cut, Draw, Map, Primitive
 from samplers.rules.reshaping import Temperature
 from samplers.vocabulary import StandInVocabulary
 
 
 def as_greedy(chain: Chain) -> Chain:
-    """The chain under a request's `temperature=0`: its edits and grammar, then the best token."""
+    """Return the chain under a request's `temperature=0`: edits and grammar, then argmax."""
     vocabulary = StandInVocabulary()
     edits = (sampler for sampler in chain if not _only_reshapes(sampler.lower(vocabulary)))
     return Chain(*edits, Temperature(0))
@@ -25,11 +24,12 @@ def _only_reshapes(steps: list[Primitive]) -> bool:
     return (any(cuts) and all(cuts)) or any(isinstance(step, Draw) for step in steps)
 
 
-@functools.lru_cache(16)
+_variants: BoundedCache[Chain] = BoundedCache(limits.CACHE_BYTES)
+
+
 def starting_after(chain: Chain, marker: str) -> Chain:
-    """For a request that thinks first: its grammar gets `after=marker`, unless it has its own."""
-    samplers: list[Any] = list(chain)
-    for place, sampler in enumerate(samplers):
-        if getattr(sampler, "after", "") is None and Chain(sampler).has_grammar:
-            samplers[place] = dataclasses.replace(sampler, after=marker)
-    return Chain(*samplers)
+    """Return the chain for a request that thinks first, so that a grammar waits for `marker`."""
+    if (variant := _variants.get((chain, marker))) is None:
+        variant = Chain(*(sampler.starting_after(marker) for sampler in chain))
+        _variants.put((chain, marker), variant, 2 * size_of(variant))
+    return variant

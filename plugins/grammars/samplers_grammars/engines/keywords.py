@@ -8,13 +8,13 @@ from __future__ import annotations
 import json
 import re
 from typing import Any, NamedTuple, NoReturn
-from urllib.parse import unquote
 
 from samplers import SamplerError
 from samplers_grammars.engines import Source, patterns
 from samplers_grammars.engines.faults import refusing
 from samplers_grammars.schema_keywords import CONSTRAINTS
-from samplers_grammars.schema_walk import step, subschemas
+from samplers_grammars.schema_refs import targets_of
+from samplers_grammars.schema_walk import path_of, places, step, subschemas
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _NUMBERS = ("integer", "number")
@@ -61,6 +61,11 @@ class Copier:
         self._keywords, self._root, self._room = keywords, json.loads(text), _MOST_TEXT
         self._inside: list[str] = []
         self._ids = [path for path, own in subschemas(self._root) if {"$id", "id"} & set(own)]
+        inside = dict(places(self._root))
+        self._targets = {
+            path_of(keys): (inside[target], path_of(target))
+            for keys, target in targets_of(inside).items()
+        }
         self.schema = self._copy(self._root, "$", 1)
 
     def _refuse(self, what: str, path: str) -> NoReturn:
@@ -93,7 +98,7 @@ class Copier:
         for keyword in filter(own.__contains__, ("$ref", "anyOf", "allOf")):
             self._only(own, {keyword}, f'beside "{keyword}"', path)
             if keyword == "$ref":
-                return [self._copy(*self._target(own[keyword], path), copies)]
+                return [self._copy(*self._target(path), copies)]
             if keyword == "allOf" and len(own[keyword]) > 1:
                 self._refuse('"allOf" of several', path)
             inner = enumerate(own[keyword])
@@ -126,20 +131,11 @@ class Copier:
                 self._refuse('"anyOf" with two branches of one type', path)
         return options
 
-    def _target(self, pointer: str, path: str) -> tuple[Any, str]:
+    def _target(self, path: str) -> tuple[Any, str]:
+        """Return the schema that the `$ref` at `path` leads to, and that schema's path."""
         if set(self._ids) - {"$"}:
             self._refuse('"$ref" in a schema with an inner "$id"', path)
-        target, target_path = self._root, "$"
-        start, *keys = unquote(pointer).split("/")
-        try:
-            for key in keys:
-                name = key.replace("~1", "/").replace("~0", "~")
-                index = int(name) if isinstance(target, list) else name
-                target, target_path = target[index], step(target_path, index)
-        except (LookupError, TypeError, ValueError):
-            start = ""
-        if start != "#":
-            self._refuse('a "$ref" that is no JSON pointer into the schema', path)
+        target, target_path = self._targets[path]
         if target_path in self._inside:
             self._refuse('a recursive "$ref"', path)
         return target, target_path

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from samplers import Chain, SamplerError, limits
-from samplers.commands import chain_options, generate
-from samplers.errors import quote
+from samplers import Chain, SamplerError
+from samplers.toolkit import limits, quote
+from samplers.toolkit.command_line import add_generation_options, chosen_chain, complete
 from samplers_trace import files
 from samplers_trace.destinations import tracing
 from samplers_trace.explain import report, terminal
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
     Give --chain twice to compare two chains on one prompt and seed.
     """
     add = parser.add_argument
-    generate.add_options(parser, prompts="?", chains="append")
+    add_generation_options(parser, prompts="?", chains="append")
     add("--html", metavar="FILE", help="also write a report: one page that needs no network")
     add("--trace", metavar="FILE", help="also save the records, for --from")
     add("--from", dest="source", metavar="FILE", help="show a saved trace instead of generating")
@@ -88,14 +88,14 @@ def _loaded(path: str) -> Trace:
 
 def _generated(options: argparse.Namespace) -> Trace:
     each = [argparse.Namespace(**vars(options) | {"chain": c}) for c in options.chain or [None]]
-    chains = [_with_loggers(chain_options.chosen(one)) for one in each]
+    chains = [_with_loggers(chosen_chain(one)) for one in each]
     # With a seed the library draws, so the loggers know the winner however far down it ranks.
     seed = secrets.randbelow(10**6) if options.seed is None else options.seed
     print(f"Generating with --seed {seed}", file=sys.stderr)
     whole = Trace()
     for number, chain in enumerate(chains, 1):
         with tracing() as trace:
-            tokens = generate.complete(options, chain, seed, write=lambda text: None)
+            tokens = complete(options, chain, seed, write=lambda text: None)
         _add_last_token(trace, tokens)
         for record in trace:
             whole._add(dataclasses.replace(record, request=f"{number}-seed{seed}"))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from samplers import hooks
 from samplers.chain import Chain, Sampler
 from samplers.chain.parser import parse_text
+from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, quote
 from samplers.reading import settings_in_text
 
@@ -19,10 +18,9 @@ if TYPE_CHECKING:
 
 _CUT_AND_HEAT = "min_p(0.1) | temperature(0.7)"
 _DEFAULT = f'dry(0.8, scope="output") | {_CUT_AND_HEAT}'
-_MOST_BYTES = 2**20
 
 
-def add(parser: argparse.ArgumentParser, action: str) -> None:
+def add_chain_options(parser: argparse.ArgumentParser, action: str) -> None:
     either = parser.add_mutually_exclusive_group()
     about = f"the samplers (default: {_DEFAULT}; no dry under --schema or --regex)"
     either.add_argument("--chain", action=action, metavar="TEXT", help=about)
@@ -38,7 +36,8 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dialect", metavar="D", help=about)
 
 
-def chosen(options: argparse.Namespace) -> Chain:
+def chosen_chain(options: argparse.Namespace) -> Chain:
+    """Return the chain that the parsed options ask for."""
     grammar, is_file = _grammar(options), options.preset is not None
     source = options.preset if is_file else options.chain
     if source is None:
@@ -74,20 +73,16 @@ def _grammar(options: argparse.Namespace) -> Sampler | None:
 
 def _rule(name: str, source: str) -> Sampler:
     """By name, since the core imports no plugin."""
-    kind: Callable[..., Sampler] | None = hooks.samplers().get(name)
+    kind: Callable[..., Sampler] | None = known_samplers().get(name)
     if kind is None:
         raise SamplerError("The grammars plugin did not load. Reinstall samplers.")
     return kind(source)
 
 
 def _schema_text(path: str) -> str:
+    from samplers.settings.files import read_text
+
     try:
-        with open(path, "rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise SamplerError("A schema file may have at most 1 MiB")
-        return data.decode(json.detect_encoding(data))
-    except (OSError, ValueError, SamplerError) as error:
-        raise SamplerError(
-            f"--schema {quote(path)}: {getattr(error, 'strerror', error)}."
-        ) from None
+        return read_text(path, "schema")
+    except SamplerError as error:
+        raise SamplerError(f"--schema {quote(path)}: {error}") from None

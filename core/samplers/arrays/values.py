@@ -6,18 +6,18 @@ from samplers.arrays import Array, Ops, dtype_name
 
 
 def widened(xp: Ops, logits: Array) -> Array:
-    """In at least float32."""
+    """Return the logits in at least float32."""
     return logits if dtype_name(logits) == "float64" else xp.astype(logits, "float32")
 
 
-def admitted(xp: Ops, x: Array) -> Array:
-    """NaN is dropped, and `+inf` takes all the mass."""
+def sanitized(xp: Ops, x: Array) -> Array:
+    """Return the logits with NaN dropped, and with all the mass at `+inf` if a row has any."""
     x = xp.where(x > -math.inf, x, -math.inf)
     return xp.where(x == math.inf, 0.0, xp.where(xp.max(x) == math.inf, -math.inf, x))
 
 
 def narrowed(xp: Ops, x: Array, dtype: str) -> Array:
-    """A best logit that would not fit is first subtracted from its row."""
+    """Return the logits in `dtype`. A best logit that would not fit is subtracted from its row."""
     if dtype == dtype_name(x):
         return x
     best = xp.max(x)

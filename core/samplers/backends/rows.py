@@ -1,0 +1,187 @@
+"""The rows of one step: the slot of each, and where its tokens lie.
+
+There is a class for each form in which that is known, so that a step converts nothing unless a
+backend asks for it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samplers.arrays import Array, Ops
+from samplers.history import FullHistory
+
+Slots = NDArray[np.int64]
+
+
+class Outputs(Protocol):
+    """The outputs that the host knows without asking a device, as buffers of int64, by slot."""
+
+    def get(self, slot: int, /) -> Any: ...
+
+
+class Selection(NamedTuple):
+    """Some rows of a step, as a step of their own."""
+
+    places: Array  # their numbers, on the device. A number may repeat
+    rows: Rows
+    is_done: Array = None  # a column: whether an earlier selection had the row already
+
+
+class Rows:
+    """Rows whose slots the host knows, with an entry of the history for each."""
+
+    slots: Any  # a NumPy array with an entry for each row, or None if only the device knows
+    device_slots: Array = None  # the same, if it is on the logits' device already
+    outputs: Outputs | None = None
+    host_tokens: Any = None  # the history's tokens on the host, if the device has only some
+    drafts: Sequence[Any] | None = None  # for each row, the tokens that follow those of `outputs`
+
+    def __init__(self, slots: Slots, history: FullHistory) -> None:
+        self.slots, self._history = slots, history
+
+    @property
+    def requests(self) -> Slots:
+        """The slots that have a row, on the host. They may repeat."""
+        return self.slots
+
+    def history(self, xp: Ops) -> FullHistory:
+        """Return the history with an entry for each row."""
+        return self._history
+
+    def longest(self) -> int:
+        """Return a bound on any row's tokens."""
+        bound = self._history.max_length
+        return bound if type(bound) is int else int(bound.max())
+
+    def with_host_slots(self) -> Rows:
+        """Return these rows with `slots` known. That may wait for the device."""
+        return self
+
+    def select(self, xp: Ops, is_wanted: NDArray[np.bool_], most: int) -> Iterator[Selection]:
+        """Yield the rows of the wanted slots, `most` at a time, without waiting for the device."""
+        wanted = np.flatnonzero(is_wanted[self.slots])
+        history = self.history(xp) if len(wanted) else None
+        for start in range(0, len(wanted), most):
+            assert history is not None
+            numbers = wanted[start : start + most]
+            places = xp.upload(numbers)
+            yield Selection(places, Rows(self.slots[numbers], history.select(numbers, places)))
+
+
+class StoredRows(Rows):
+    """Rows on the host whose history has an entry for each slot, so that a step copies nothing."""
+
+    def __init__(self, slots: Slots, by_slot: FullHistory, outputs: Outputs) -> None:
+        self.slots, self.by_slot, self.outputs = slots, by_slot, outputs
+
+    def history(self, xp: Ops) -> FullHistory:
+        history = self.by_slot.select(self.slots)
+        history.max_length = history.ends - history.starts
+        return history
+
+    def longest(self) -> int:
+        return self.by_slot.max_length
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class PackedRows(Rows):
+    """The rows of an engine that has slots of its own, as its index arrays describe them.
+
+    A request's rows are adjacent. The first was fed its last stored token, and each later one a
+    draft. The arrays are int32 or int64, and lie on the logits' device unless they are NumPy's.
+    """
+
+    tokens: Array
+    """`[slots, capacity]`: each request's prompt and then its output."""
+    prompt_lengths: Array
+    """`[slots]`."""
+    device_slots: Array
+    """`[rows]`: the slot of each row."""
+    input_ids: Array
+    """`[rows]`: the token that each row was fed."""
+    positions: Array
+    """`[rows]`: the position of that token in its sequence, from 0."""
+    draft_counts: Array
+    """`[rows]`: how many drafts precede each row, which is its place among its request's rows."""
+    request_slots: NDArray[Any]
+    """`[requests]`: the slots in the order of their rows."""
+    max_lengths: NDArray[Any]
+    """`[requests]` or more: a bound on each request's tokens, drafts included."""
+    most_rows: int = 1
+    """How many rows a request can have."""
+    outputs: Mapping[int, Any] | None = None
+    """The outputs that the host knows, by slot, as `array("q")`. A grammar then need not wait."""
+
+    def __post_init__(self) -> None:
+        rows, requests = self.positions.shape[0], len(self.request_slots)
+        self._counts: Any = rows // requests
+        if rows == requests:
+            self.slots = self.request_slots
+        elif rows == requests * self.most_rows:
+            self.slots = self.request_slots.repeat(self.most_rows)
+        else:
+            self.slots = None
+
+    @property
+    def requests(self) -> Slots:
+        return self.request_slots
+
+    def history(self, xp: Ops) -> FullHistory:
+        bounds = self.max_lengths[: len(self.request_slots)].repeat(self._counts)
+        return self._history_of(xp, xp.arange(len(self.positions)), bounds)
+
+    def longest(self) -> int:
+        return int(self.max_lengths.max())
+
+    def columns(self) -> list[Array]:
+        """Return the input ids, slots, prompt lengths, positions and draft counts, each dense."""
+        given = self.input_ids, self.device_slots, self.prompt_lengths, self.positions
+        return [array.contiguous() for array in (*given, self.draft_counts)]
+
+    def with_host_slots(self) -> Rows:
+        if self.slots is None:
+            self.slots = np.array(self.device_slots.tolist(), np.int64)
+            self._counts = np.bincount(self.slots)[self.request_slots]
+        return self
+
+    def select(self, xp: Ops, is_wanted: NDArray[np.bool_], most: int) -> Iterator[Selection]:
+        if self.slots is not None:
+            yield from super().select(xp, is_wanted, most)
+            return
+        # Only the device knows how many rows a request has, so each is taken to have the most,
+        # with its last row repeated as often as needed.
+        wanted = np.flatnonzero(is_wanted[self.request_slots])
+        width = min(self.most_rows, len(self.positions) - len(self.request_slots) + 1)
+        owners = xp.cumsum(xp.astype(self.draft_counts == 0, "int64")) - 1 if len(wanted) else None
+        at_once = max(most // width, 1)
+        for start in range(0, len(wanted), at_once):
+            requests = wanted[start : start + at_once]
+            on_device = xp.upload(requests)
+            firsts = xp.searchsorted(owners, on_device)[:, None]
+            lasts = xp.searchsorted(owners, on_device + 1)[:, None] - 1
+            for first in range(0, width, most):
+                count = min(most, width - first)
+                places = xp.minimum(firsts + first + xp.arange(count), lasts).reshape(-1)
+                history = self._history_of(xp, places, self.max_lengths[requests].repeat(count))
+                rows = Rows(self.request_slots[requests].repeat(count), history)
+                yield Selection(places, rows, firsts + first > lasts if first else None)
+
+    def _history_of(self, xp: Ops, places: Array, bounds: Any) -> FullHistory:
+        slots, drafted = self.device_slots[places], self.draft_counts[places]
+        return FullHistory(
+            self.tokens,
+            slots=slots,
+            starts=xp.zeros(len(places), "int64"),
+            prompt_ends=self.prompt_lengths[slots],
+            ends=self.positions[places] + 1 - drafted,
+            drafts=self.input_ids,
+            draft_starts=places + 1 - drafted,
+            draft_ends=places + 1,
+            max_length=bounds.astype(np.int64),
+        )

@@ -1,0 +1,93 @@
+"""Turns a step's rows into kernel arguments, uploading whatever the host holds in one copy."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.arrays import Array, Ops
+from samplers.backends import columns
+from samplers.backends.rows import PackedRows, Rows
+from samplers.history import PER_ROW, FullHistory
+
+
+class Located(NamedTuple):
+    """A step's rows as arguments. `rows.py` says how the kernels read them."""
+
+    slots: int
+    tokens: tuple[int, ...]  # for `edit` alone
+    positions: tuple[int, ...]
+    arrays: Any  # held because the others have their addresses
+
+
+class Locator:
+    def __init__(self, xp: Ops, device: Any) -> None:
+        self._xp, self._device = xp, device
+        self._sent: tuple[bytes, Array] = b"", None
+        # The last history: whether its tokens were wanted, and the results of `_fields_of`.
+        self._last: tuple[Any, bool, dict[str, int], dict[str, Any]] = None, False, {}, {}
+
+    def __call__(self, rows: Rows, reads_tokens: bool) -> Located:
+        if isinstance(rows, PackedRows):
+            return _locate_packed(rows)
+        history = rows.history(self._xp)
+        if self._last[0] is not history or self._last[1] != reads_tokens:
+            self._last = history, reads_tokens, *self._fields_of(history, reads_tokens)
+        _, _, in_place, others = self._last
+        packed, hosted, held = dict(in_place), {}, [history]
+        slots = rows.slots if rows.device_slots is None else rows.device_slots
+        for name, array in ("table_slots", slots), *others.items():
+            if isinstance(array, np.ndarray):
+                hosted[name] = array
+            else:
+                held.append(self._xp.upload(array).contiguous())
+                packed[name] = columns.of_array(held[-1])
+        if hosted:
+            packed.update(self._upload(hosted))
+        slot_count, capacity = history.tokens.shape
+        strides = (
+            history.tokens.stride() if "tokens" in in_place and reads_tokens else (capacity, 1)
+        )
+        tokens = packed["tokens"], *strides, slot_count, capacity, packed["drafts"]
+        slots, starts, *positions = map(packed.__getitem__, PER_ROW)
+        tokens = *tokens, history.drafts.shape[0], slots, starts
+        return Located(packed["table_slots"], tokens, (0, *positions), held)
+
+    def _fields_of(
+        self, history: FullHistory, reads_tokens: bool
+    ) -> tuple[dict[str, int], dict[str, Any]]:
+        """Return the columns that the kernels can read as they are, and the other arrays."""
+        in_place = {name: columns.of_constant(value) for name, value in history.constants.items()}
+        others = {}
+        for name in "tokens", "drafts", *PER_ROW:
+            array = getattr(history, name)
+            if name in in_place:
+                continue
+            if 0 in array.shape or (name == "tokens" and not reads_tokens):
+                in_place[name] = 0
+            elif getattr(array, "device", None) != self._device:
+                others[name] = np.asarray(array) if getattr(array, "is_cpu", True) else array
+            elif name == "tokens" or array.is_contiguous():
+                in_place[name] = columns.of_array(array)
+            else:
+                others[name] = array
+        return in_place, others
+
+    def _upload(self, arrays: dict[str, Any]) -> dict[str, int]:
+        """Return a column for each array of the host. They travel only if any has changed."""
+        table = np.concatenate(list(arrays.values()), axis=None, dtype=np.int64)
+        if (content := table.tobytes()) != self._sent[0]:
+            self._sent = content, self._xp.upload(table)
+        column, packed = columns.of_array(self._sent[1]), {}
+        for name, array in arrays.items():
+            packed[name], column = column, column + 8 * array.size
+        return packed
+
+
+def _locate_packed(rows: PackedRows) -> Located:
+    dense = rows.columns()
+    drafts, slots, prompt_ends, positions, counts = map(columns.of_array, dense)
+    stored = columns.of_array(rows.tokens), *rows.tokens.stride(), *rows.tokens.shape
+    tokens = *stored, drafts, dense[0].shape[0], slots, 0
+    return Located(slots, tokens, (1, prompt_ends, positions, 0, counts), dense)

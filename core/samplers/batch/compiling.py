@@ -1,0 +1,140 @@
+"""`compile`: from a chain to its program for one tokenizer, with what that asks of an engine."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from samplers import limits
+from samplers.backends.program import Program
+from samplers.batch.masks.tracks import start_follower
+from samplers.chain import Chain
+from samplers.chain.cache import BoundedCache
+from samplers.chain.lowering import lower
+from samplers.chain.parser import size_of
+from samplers.errors import SamplerError
+from samplers.primitives import Ban, Call, Ceiling, Cut, Draw, HistoryEdit, Map, Primitive
+from samplers.reading import ChainLike, parse
+from samplers.vocabulary import Vocabulary, index_if_read, known_end_tokens, known_index
+from samplers.vocabulary.token_index import TokenIndex, check_tokenizer
+
+EndTokens = int | Iterable[int] | None
+
+# Upper estimates, with the backends' encodings included.
+_BYTES_PER_STEP, _BYTES_PER_ENTRY = 2048, 96
+
+
+class Needs(NamedTuple):
+    """What a chain asks of an engine."""
+
+    acts: bool  # on the logits at all
+    reshapes: bool  # it is meant to be drawn from, not only to change which token is best
+    reads_tokens: bool  # a step goes wrong unless it is shown every token so far
+    reads_prompt: bool
+    is_observed: bool
+    is_pure: bool  # `process` depends on the logits alone, not even on the position
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Compiled:
+    """A chain that is ready to run with one tokenizer and one set of end tokens."""
+
+    chain: Chain
+    end_tokens: tuple[int, ...]  # those given, or else the tokenizer's. There may be none
+    program: Program
+    _index: TokenIndex | None  # if lowering read the tokenizer
+
+    @functools.cached_property
+    def needs(self) -> Needs:
+        steps, has_mask = self.program.steps, self.program.mask is not None
+        is_observed = bool(self.program.taps)
+        reads_tokens = has_mask or any(map(_reads_tokens, steps))
+        reads_position = any(isinstance(step, Ceiling | Call) for step in steps)
+        return Needs(
+            acts=has_mask or bool(steps),
+            reshapes=any(isinstance(step, Cut | Map | Call) for step in steps),
+            reads_tokens=reads_tokens,
+            reads_prompt=any(map(_reads_prompt, steps)),
+            is_observed=is_observed,
+            is_pure=not (reads_tokens or reads_position or is_observed),
+        )
+
+
+class _Refusal(NamedTuple):
+    message: str
+    token_index: TokenIndex | None
+
+
+class _Caches:
+    """What has been compiled for one tokenizer."""
+
+    def __init__(self) -> None:
+        self.recent: BoundedCache[Compiled | _Refusal] = BoundedCache(limits.CACHE_BYTES)
+        # Grammars, functions and observers have no known size, and may hold the tokenizer.
+        self.in_use: weakref.WeakValueDictionary[Any, Compiled] = weakref.WeakValueDictionary()
+
+
+_by_tokenizer: weakref.WeakKeyDictionary[Any, _Caches] = weakref.WeakKeyDictionary()
+_without_tokenizer = _Caches()
+
+
+def compile(chain: ChainLike, tokenizer: Any = None, end_tokens: EndTokens = None) -> Compiled:
+    """Return the chain ready to run, or raise what `Batch.add` would. Both results are cached.
+
+    `end_tokens` are the ids on which the engine stops; the default is the tokenizer's.
+    """
+    chain, caches = parse(chain), _caches_of(tokenizer)
+    vocabulary = Vocabulary(tokenizer, end_tokens)
+    key = chain, known_end_tokens(vocabulary)
+    found = caches.recent.get(key) or caches.in_use.get(key)
+    if found is not None:
+        index = found.token_index if isinstance(found, _Refusal) else found._index
+        if index is None or index is known_index(vocabulary):  # or tokens have been added since
+            if isinstance(found, _Refusal):
+                raise SamplerError(found.message)
+            return found
+    size = size_of(chain) + _BYTES_PER_ENTRY * len(key[1])
+    try:
+        program = Program.of(lower(chain, vocabulary), chain.greedy)
+        if program.mask:
+            start_follower(program.mask)
+    except SamplerError as error:
+        if type(error) is SamplerError:  # a subclass says more than its message
+            caches.recent.put(key, _Refusal(str(error), known_index(vocabulary)), size)
+        raise
+    compiled = Compiled(chain, key[1], program, index_if_read(vocabulary))
+    if program.mask or program.taps or any(isinstance(step, Call) for step in program.steps):
+        caches.recent.discard(key)
+        caches.in_use[key] = compiled
+    else:
+        size += _BYTES_PER_STEP * len(program.steps) + _BYTES_PER_ENTRY * program.list_entries
+        caches.recent.put(key, compiled, size)
+    return compiled
+
+
+def _caches_of(tokenizer: Any) -> _Caches:
+    if tokenizer is None:
+        return _without_tokenizer
+    try:
+        if (caches := _by_tokenizer.get(tokenizer)) is not None:
+            return caches
+    except TypeError:  # it takes no weak reference, as a bare Rust tokenizer before 0.23
+        check_tokenizer(tokenizer)
+        return _Caches()
+    check_tokenizer(tokenizer)
+    return _by_tokenizer.setdefault(tokenizer, _Caches())
+
+
+def _reads_tokens(step: Primitive) -> bool:
+    if isinstance(step, Ban):
+        return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
+    return isinstance(step, HistoryEdit | Draw) or _reads_prompt(step)
+
+
+def _reads_prompt(step: Primitive) -> bool:
+    if isinstance(step, Call):
+        return step.window > 0
+    return isinstance(step, HistoryEdit) and not step.output_only

@@ -1,0 +1,79 @@
+"""Keeps a request's followers in step with its output."""
+
+from __future__ import annotations
+
+import array
+from numbers import Integral
+from typing import Any
+
+from samplers.batch.masks.outputs import change_to
+from samplers.errors import SamplerError, quote, warn
+from samplers.primitives import Follower, Mask
+
+
+class Track:
+    """A follower, and the output that it has been given."""
+
+    __slots__ = ("_failed_at", "_mask", "follower", "is_going", "seen")
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask, self.follower, self.seen = mask, start_follower(mask), array.array("q")
+        self.is_going = True
+        self._failed_at: int | None = None  # the length of the output at that time
+
+    def change(self, kept: int, tokens: list[int]) -> bool:
+        """Keep `kept` tokens and add `tokens`. Return whether that has just left the grammar."""
+        del self.seen[kept:]
+        self.seen.fromlist(tokens)
+        was_going = self.is_going
+        try:
+            if self._failed_at is None:
+                self.is_going = self.follower.follow(kept, tokens)
+            elif kept < self._failed_at:  # a draft or a beam that has since been dropped
+                self._failed_at, self.follower = None, self._mask.start()
+                self.is_going = self.follower.follow(0, self.seen.tolist())
+        except Exception as error:
+            self.fail(error)
+            return False
+        return was_going and not self.is_going
+
+    def fail(self, error: Exception) -> None:
+        self.is_going, self._failed_at = False, len(self.seen)
+        warn_of_ending(f"its grammar failed: {error!s:.300}")
+
+
+class Constraint:
+    """One request's tracks: a track for each row that it has had in a step."""
+
+    def __init__(self, mask: Mask) -> None:
+        self.mask, self._tracks = mask, [Track(mask)]
+
+    def track(self, number: int) -> Track:
+        while len(self._tracks) <= number:
+            self._tracks.append(Track(self.mask))
+        return self._tracks[number]
+
+    def forced(self, output: Any) -> list[int]:
+        track = self._tracks[0]
+        track.change(*change_to(output, track.seen))
+        try:
+            return track.follower.forced() if track.is_going else []
+        except Exception as error:
+            track.fail(error)
+            return []
+
+
+def start_follower(mask: Mask) -> Follower:
+    """Return a new follower of the empty output, or refuse a mask that gives none."""
+    follower = mask.start()
+    words = getattr(follower, "words", None)
+    if not (isinstance(follower, Follower) and isinstance(words, Integral) and int(words) > 0):
+        raise SamplerError(
+            "Mask.start must return a Follower whose `words` is a positive integer; "
+            f"got {quote(follower)}."
+        )
+    return follower
+
+
+def warn_of_ending(reason: str) -> None:
+    warn(f"A request is being ended, because {reason}")

@@ -1,0 +1,134 @@
+"""`Stepper`: the requests of a batch by slot, and a step over any of them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from samplers import backends
+from samplers.arrays import Array, Ops, ops_for
+from samplers.backends.interface import RUN, VACANT, Entry, Masks
+from samplers.backends.randomness import key_of
+from samplers.backends.rows import Rows
+from samplers.backends.workspace import Workspace
+from samplers.batch.compiling import Compiled, EndTokens, compile
+from samplers.batch.masks.masker import Masker
+from samplers.batch.masks.table import MaskTable
+from samplers.batch.masks.tracks import Constraint
+from samplers.batch.observers import Watch, Watched, new_name
+from samplers.batch.segments import SegmentedRunner
+from samplers.errors import SamplerError, quote
+from samplers.reading import ChainLike
+from samplers.vocabulary import Vocabulary
+from samplers.vocabulary.token_index import check_tokenizer
+
+
+class Stepper:
+    """A request that comes or goes changes its own slot, and nothing else is built again."""
+
+    def __init__(self, tokenizer: Any, backend: str | None) -> None:
+        if tokenizer is not None:
+            check_tokenizer(tokenizer)
+        backends.check_name(backend)
+        self._tokenizer, self._backend, self._workspace = tokenizer, backend, Workspace()
+        self.compiled: dict[int, Compiled] = {}  # for each slot that has a request
+        self._entries: dict[int, Entry] = {}
+        self._changed: dict[int, Entry] = {}  # since the runner last heard
+        self.masker, self._mask_table = Masker(), MaskTable()
+        self._start = functools.partial(_start_runner, backend, self._workspace)
+        self._watch = Watch(self._workspace, self._start)
+        self._kind: Any = None  # of the last logits, for which the next two are
+        self._xp: Any = None
+        self._runner: Any = None
+
+    def add(
+        self, slot: int, chain: ChainLike, seed: Any, end_tokens: EndTokens, name: str | None
+    ) -> Compiled:
+        """Put a request in a vacant slot."""
+        if not isinstance(name, str | None):
+            raise SamplerError(f"name must be text or None; got {quote(name)}.")
+        compiled, key = compile(chain, self._tokenizer, end_tokens), key_of(seed)
+        program, watched = compiled.program, None
+        constraint = Constraint(program.mask) if program.mask else None
+        entry = Entry(program, key, self._workspace.draw_state.take_ring() if program.draw else 0)
+        if program.taps:
+            vocabulary = Vocabulary(self._tokenizer, compiled.end_tokens)
+            watched = Watched(name or new_name(), compiled.chain, vocabulary, entry)
+        self._assign(slot, entry, constraint, watched)
+        self.compiled[slot] = compiled
+        return compiled
+
+    def clear(self, slot: int) -> None:
+        """Make a slot vacant. Its rows then come back as they were."""
+        ring = self._entries.get(slot, VACANT).ring
+        self._assign(slot, VACANT, None, None)
+        self.compiled.pop(slot, None)
+        if ring:
+            self._workspace.draw_state.free(ring)
+
+    def prepare(self, logits: Array) -> Ops:
+        """Get ready for a step on these logits, and return the array operations for them."""
+        kind: Any
+        try:
+            kind = type(logits), logits.shape[1:], logits.dtype, getattr(logits, "device", None)
+        except (AttributeError, TypeError):
+            kind = ()  # refused below
+        if kind != self._kind:
+            xp = ops_for(logits)
+            check_shape(logits)
+            if not len(logits):
+                return xp  # no backend need prepare for a step without rows
+            self._kind, self._changed = None, dict(self._entries)
+            self._xp, self._runner = xp, self._start(logits)
+            self._kind = kind
+        if self._changed:
+            self._runner.assign(self._changed)
+            self._changed = {}
+        return self._xp
+
+    def run(self, task: int, logits: Array, rows: Rows) -> Array:
+        """Run one step on logits that `prepare` has just seen. The result is that of a `Runner`."""
+        masks: Iterable[Masks] = ()
+        if task & RUN:
+            xp, on_host = self._xp, None
+            # 1. Each grammar follows its output, and writes a mask on the host.
+            if self.masker.constraints and (on_host := self.masker.masks_for(xp, rows)):
+                self._workspace.release()
+                masks = (on_host,) if xp.on_host else self._mask_table.upload(xp, on_host)
+            # 2. The observers that are on see copies of their rows.
+            if self._watch.requests:
+                self._watch.show(xp, logits, rows, on_host)
+            logits = xp.writable(logits)
+        # 3. The backend masks the rows, runs their programs and draws. Steps that it lacks go to
+        # `array`, on copies of their rows.
+        runner = self._runner
+        return (runner if runner.segments else runner.whole).run(task, logits, rows, masks)
+
+    def reserve(self, logits: Array) -> None:
+        """Take now the working memory for any step on such logits."""
+        xp = self.prepare(logits)
+        if len(logits) and not xp.on_host:
+            self._workspace.release()
+            self._runner.reserve()
+            self._workspace.reserve(xp)
+
+    def _assign(
+        self, slot: int, entry: Entry, constraint: Constraint | None, watched: Watched | None
+    ) -> None:
+        self.masker.assign(slot, constraint)
+        self._watch.assign(slot, watched)
+        self._changed[slot] = self._entries[slot] = entry
+
+
+def _start_runner(backend: str | None, workspace: Workspace, logits: Array) -> SegmentedRunner:
+    xp = ops_for(logits)
+    return SegmentedRunner(backends.choose(backend, xp, logits), xp, logits, workspace)
+
+
+def check_shape(logits: Array) -> None:
+    if logits.ndim != 2 or (len(logits) and not logits.shape[1]):
+        raise SamplerError(
+            f"logits must have the shape [batch, vocab], with at least one token; got "
+            f"{list(logits.shape)}. For a single row, pass logits[None]."
+        )

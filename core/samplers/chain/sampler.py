@@ -1,0 +1,98 @@
+"""`Sampler`: one sampling rule with its arguments."""
+
+from __future__ import annotations
+
+import abc
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import ConfigDict, ValidationError
+
+from samplers import limits
+from samplers.chain.arguments import REQUIRED, arguments_of, check_class, refusal_of
+from samplers.chain.syntax import write_call
+from samplers.errors import SamplerError
+from samplers.primitives import Primitive
+from samplers.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from samplers.chain.chain import Chain
+
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+class _RefusesClearly(abc.ABCMeta):
+    """Turns pydantic's errors into ours, for plugins' samplers too."""
+
+    if not TYPE_CHECKING:  # or checkers would lose each sampler's own signature
+
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            check_class(cls)
+            if "__dataclass_self__" in kwargs:  # pydantic's name for `self`
+                raise SamplerError(f"{cls.text_name}: unknown argument '__dataclass_self__'.")
+            if any(isinstance(value, set | frozenset) for value in (*args, *kwargs.values())):
+                raise SamplerError(f"{cls.text_name}: a set has no fixed order. Pass a list.")
+            try:
+                return super().__call__(*args, **kwargs)
+            except ValidationError as error:
+                raise refusal_of(cls, error) from None
+
+
+class Sampler(metaclass=_RefusesClearly):
+    """The base of every sampling rule.
+
+    A subclass is a frozen pydantic dataclass whose fields are the rule's arguments. Its name in
+    chain text, `text_name`, is by default the class name in snake case. The first line of its
+    docstring is its summary.
+    """
+
+    __pydantic_config__ = ConfigDict(allow_inf_nan=False, extra="forbid", defer_build=True)
+    text_name: ClassVar[str]
+    is_grammar: ClassVar[bool] = False
+    """Whether it lowers to a `Mask`. A parser then refuses a second one before it builds any."""
+    warm_up_text: ClassVar[str | None] = None
+    """A use of it as chain text, for a server to run as it starts, if a first use is slow."""
+
+    def __init_subclass__(cls) -> None:
+        if "text_name" not in vars(cls):
+            cls.text_name = _WORD_START.sub("_", cls.__name__).lower()
+
+    @abc.abstractmethod
+    def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
+        """The primitives that carry out this rule; none if it is off.
+
+        To check a chain's limits it is also called with a stand-in that knows no real token.
+        """
+
+    @property
+    def greedy(self) -> bool:
+        """Whether a chain with this sampler draws by argmax."""
+        return False
+
+    def spends(self) -> Mapping[limits.Budget, int]:
+        """Return how much it takes of each bound that the samplers of a chain share."""
+        return {}
+
+    def check_on_server(self) -> None:
+        """Refuse what is fine in a script, but too costly to take from a stranger."""
+
+    def starting_after(self, marker: str) -> Sampler:
+        """Return the sampler for a request whose answer starts after `marker` ends its thinking."""
+        return self
+
+    def __or__(self, other: Sampler | Chain) -> Chain:
+        from samplers.chain.chain import Chain  # which is made of samplers
+
+        return Chain(self) | other
+
+    def __str__(self) -> str:
+        required: list[Any] = []
+        optional: dict[str, Any] = {}
+        for name, default, _, _ in arguments_of(type(self)):
+            value = getattr(self, name)
+            if default is REQUIRED and not optional:
+                required.append(value)
+            elif value != default:
+                optional[name] = value
+        return write_call(self.text_name, required, optional)

@@ -1,0 +1,63 @@
+"""The options and the run of a command that generates text. An engine's plugin does the work."""
+
+import argparse
+from collections.abc import Callable
+
+from samplers import hooks
+from samplers.chain import Chain
+from samplers.errors import SamplerError, quote
+from samplers.toolkit.command_line.chain_options import add_chain_options
+
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def add_generation_options(
+    parser: argparse.ArgumentParser, prompts: str | None = None, chains: str = "store"
+) -> None:
+    """Add the options. `prompts` is the prompt's `nargs`, and `chains` the action of `--chain`."""
+    add, about = parser.add_argument, "goes in the model's chat template, if any"
+    add("prompt", nargs=prompts, type=_text, metavar="PROMPT", help=about)
+    add(
+        "--model", default=_MODEL, metavar="M", help="a hub name or a folder (default: %(default)s)"
+    )
+    engines = "default: the one that suits what is installed, here %(default)s"
+    add("--engine", choices=sorted(hooks.engines()), default=default_engine(), help=engines)
+    add_chain_options(parser, chains)
+    add("--seed", type=int, metavar="N", help="makes the text repeatable")
+    add("--max-tokens", type=_count, default=256, metavar="N", help="default: %(default)s")
+
+
+def complete(
+    options: argparse.Namespace, chain: Chain, seed: int | None, write: Callable[[str], object]
+) -> list[int]:
+    """Complete the options' prompt, pass the text to `write`, and return its token ids."""
+    if options.engine not in hooks.engines():
+        raise SamplerError("No engine's plugin has loaded. Reinstall samplers.")
+    return hooks.engines()[options.engine].generate(
+        options.prompt,
+        model=options.model,
+        chain=chain,
+        seed=seed,
+        max_tokens=options.max_tokens,
+        write=write,
+    )
+
+
+def default_engine() -> str:
+    """Return the name of the engine that best suits what is installed."""
+    engines = hooks.engines()
+    return max(engines, key=lambda name: engines[name].rank(), default="")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be an integer, 1 or more; got {quote(text)}")
+    return int(text)
+
+
+def _text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise argparse.ArgumentTypeError("must be valid UTF-8") from None
+    return text
