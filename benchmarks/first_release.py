@@ -5,7 +5,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from benchmarks.workloads import CACHE
+from benchmarks.workloads import cache_dir
 
 ROOT = Path(__file__).parents[1]
 _COMMIT = "030b8d3"
@@ -13,7 +13,7 @@ _COMMIT = "030b8d3"
 
 def source_folders() -> list[Path]:
     """Return the folders that, first on Python's path, make `import samplers` that release."""
-    folder = CACHE / _COMMIT
+    folder = cache_dir() / _COMMIT
     if not folder.exists():
         archive = subprocess.check_output(["git", "archive", _COMMIT, "core", "plugins"], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:

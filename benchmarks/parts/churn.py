@@ -22,7 +22,7 @@ def run(options: Options) -> Iterator[str]:
     columns = [_ratios(requests, options) for requests in sizes]
     yield report.table(
         "Requests that come, go and move",
-        f"Rows of {_VOCAB} logits and prompts of {_PROMPT} tokens, with chains A to F taking turns. "
+        f"Rows of {_VOCAB} logits and prompts of {_PROMPT} tokens, with chains A to F in turn. "
         "Each cell has the time, the time that it is set against, and their ratio.",
         ["", *(f"{requests:,} requests" for requests in sizes)],
         [[name, *(column[name] for column in columns)] for name in columns[0]],

@@ -40,8 +40,8 @@ def run(options: Options) -> Iterator[str]:
             )
     yield report.table(
         f"The host's share of a `triton` step at 151,936 × {_ROWS}",
-        f"Triton {_TRITON} compiles and launches as usual, but its driver runs nothing. That leaves "
-        "out a real driver's time and pinned copies.",
+        f"Triton {_TRITON} compiles and launches as usual, but its driver runs nothing. That "
+        "leaves out a real driver's time and pinned copies.",
         ["", "Step", "030b8d3", "Now", "Over 030b8d3's steady step", "Launches", "torch calls"],
         rows,
     )

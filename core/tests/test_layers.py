@@ -1,4 +1,4 @@
-"""Plugins use only what the core declares. `lint-imports` checks the modules, and this the names."""
+"""Plugins use only what the core declares. `lint-imports` checks modules, and this checks names."""
 
 import ast
 import importlib

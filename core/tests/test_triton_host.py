@@ -1,4 +1,4 @@
-"""What a `triton` step asks of the driver and of torch, with the real launchers and a fake driver."""
+"""What a `triton` step asks of the driver and of torch, with real launchers and a fake driver."""
 
 import json
 import os

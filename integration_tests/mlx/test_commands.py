@@ -15,8 +15,7 @@ from samplers import hooks
 from samplers.cli import main
 from samplers_mlx import generate_kwargs
 
-MAIN = "from samplers import hooks
-from samplers.cli import main; sys.exit(main(sys.argv[1:]))"
+MAIN = "from samplers.cli import main; sys.exit(main(sys.argv[1:]))"
 
 
 def without(package, code, *arguments):

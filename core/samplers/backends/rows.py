@@ -7,6 +7,7 @@ backend asks for it.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -54,8 +55,8 @@ class Rows:
         """Return the history with an entry for each row."""
         return self._history
 
-    def longest(self) -> int:
-        """Return a bound on any row's tokens."""
+    def longest(self, good_enough: float = math.inf) -> int:
+        """Return a bound on any row's tokens. It may be loose, if it is at most `good_enough`."""
         bound = self._history.max_length
         return bound if type(bound) is int else int(bound.max())
 
@@ -85,7 +86,7 @@ class StoredRows(Rows):
         history.max_length = history.ends - history.starts
         return history
 
-    def longest(self) -> int:
+    def longest(self, good_enough: float = math.inf) -> int:
         return self.by_slot.max_length
 
 
@@ -136,8 +137,9 @@ class PackedRows(Rows):
         bounds = self.max_lengths[: len(self.request_slots)].repeat(self._counts)
         return self._history_of(xp, xp.arange(len(self.positions)), bounds)
 
-    def longest(self) -> int:
-        return int(self.max_lengths.max())
+    def longest(self, good_enough: float = math.inf) -> int:
+        loose = self.tokens.shape[1] + self.most_rows
+        return loose if loose <= good_enough else int(self.max_lengths.max())
 
     def columns(self) -> list[Array]:
         """Return the input ids, slots, prompt lengths, positions and draft counts, each dense."""

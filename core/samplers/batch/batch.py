@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import struct
 from collections.abc import Hashable, Iterable, Sequence
@@ -20,6 +21,8 @@ from samplers.reading import ChainLike, parse
 
 Tokens = Iterable[int]
 
+_UNKNOWN: Any = (), None  # no list equals a tuple
+
 
 class Batch:
     """Requests that each have their own chain, tokens and seed, processed together.
@@ -35,7 +38,7 @@ class Batch:
         self._check_history = HistoryChecker()
         self._slots: dict[Hashable, int] = {}
         self._vacant, self._slot_count = list[int](), 0
-        self._all_slots: Slots | None = None  # in the order of `add`
+        self._last: tuple[Any, Slots] = _UNKNOWN  # the last keys, and their slots
 
     def add(
         self,
@@ -66,7 +69,7 @@ class Batch:
         slot = self._vacant[-1]
         compiled = self._stepper.add(slot, chain, seed, end_tokens, name)
         self._store.add(slot, *tokens, reads_tokens=compiled.program.reach > 0)
-        self._all_slots = None
+        self._last = _UNKNOWN
         self._slots[key] = self._vacant.pop()
 
     def extend(self, key: Hashable, tokens: Tokens) -> None:
@@ -101,7 +104,7 @@ class Batch:
 
     def remove(self, key: Hashable) -> None:
         """Forget a request."""
-        slot, self._all_slots = self._slot(key), None
+        slot, self._last = self._slot(key), _UNKNOWN
         del self._slots[key]
         self._store.remove(slot)
         self._stepper.clear(slot)
@@ -153,7 +156,7 @@ class Batch:
         It goes by the tokens given to `add` and `extend`, and extends nothing.
         """
         slot = self._slot(key)
-        return self._stepper.masker.forced(slot, self._store.get(slot))
+        return self._stepper.masker.forced(slot, self._store.output(slot))
 
     def reserve(self, logits: Any) -> None:
         """Take now all the device memory that a step on such logits can need, for any batch size.
@@ -173,10 +176,10 @@ class Batch:
 
     def _step(self, task: int, logits: Any, keys: Any, drafts: Any, history: History | None) -> Any:
         xp = self._stepper.prepare(logits)
-        if keys is not None or (slots := self._all_slots) is None:
+        last_keys, slots = self._last
+        if keys is not None or last_keys is not None:
             slots = self._slots_of(keys)
-        count = len(slots)
-        if logits.shape[0] != count:
+        if (count := len(slots)) != self._stepper.row_count:
             raise SamplerError(
                 f"logits has {len(logits)} rows for {count} requests. "
                 "Pass keys= to name the request of each row."
@@ -202,17 +205,19 @@ class Batch:
 
     def _slots_of(self, keys: Any) -> Slots:
         """Return the slot of each key, or for None of every request in the order of `add`."""
-        if keys is None:
-            if self._all_slots is None:
-                self._all_slots = _as_array(self._slots.values())
-            return self._all_slots
-        keys = keys if type(keys) is list else _as_list(keys)
+        if keys is not None and type(keys) is not list:
+            keys = _as_list(keys)
+        last_keys, slots = self._last
+        if keys != last_keys:
+            slots = _as_array(self._slots.values() if keys is None else self._look_up(keys))
+            self._last = None if keys is None else keys.copy(), slots
+        return slots
+
+    def _look_up(self, keys: list[Hashable]) -> Sequence[int]:
         if len(keys) > 1:
-            try:
-                return _as_array(operator.itemgetter(*keys)(self._slots))
-            except (KeyError, TypeError):
-                pass  # the slower way names the key
-        return np.array(list(map(self._slot, keys)), np.int64)
+            with contextlib.suppress(KeyError, TypeError):  # the slower way names the key
+                return operator.itemgetter(*keys)(self._slots)
+        return list(map(self._slot, keys))
 
 
 def apply(

@@ -38,7 +38,9 @@ class Stepper:
         self.masker, self._mask_table = Masker(), MaskTable()
         self._start = functools.partial(_start_runner, backend, self._workspace)
         self._watch = Watch(self._workspace, self._start)
-        self._kind: Any = None  # of the last logits, for which the next two are
+        self._form: Any = None  # the shape, type, dtype and device of the last logits
+        self.row_count = 0
+        self._kind: Any = None  # the same but for their rows, which the runner is made for
         self._xp: Any = None
         self._runner: Any = None
 
@@ -69,19 +71,23 @@ class Stepper:
 
     def prepare(self, logits: Array) -> Ops:
         """Get ready for a step on these logits, and return the array operations for them."""
-        kind: Any
+        form: Any
         try:
-            kind = type(logits), logits.shape[1:], logits.dtype, getattr(logits, "device", None)
-        except (AttributeError, TypeError):
-            kind = ()  # refused below
-        if kind != self._kind:
-            xp = ops_for(logits)
+            form = logits.shape, type(logits), logits.dtype, getattr(logits, "device", None)
+        except AttributeError:
+            form = ()  # refused below
+        if form != self._form:
+            is_known = form and len(form[0]) == 2 and (form[0][1], *form[1:]) == self._kind
+            xp = self._xp if is_known else ops_for(logits)
             check_shape(logits)
-            if not len(logits):
+            self._form, self.row_count = None, len(logits)
+            if not self.row_count:
                 return xp  # no backend need prepare for a step without rows
-            self._kind, self._changed = None, dict(self._entries)
-            self._xp, self._runner = xp, self._start(logits)
-            self._kind = kind
+            if not is_known:
+                self._kind, self._changed = None, dict(self._entries)
+                self._xp, self._runner = xp, self._start(logits)
+                self._kind = form[0][1], *form[1:]
+            self._form = form
         if self._changed:
             self._runner.assign(self._changed)
             self._changed = {}

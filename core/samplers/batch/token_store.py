@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class TokenStore:
         self._longest = 0
         self._mirror: tuple[Ops | None, Any] = None, None  # the array on a device
         self._last: tuple[Ops, bytes, Rows] | None = None  # for a device, until a token changes
+        self._stored: StoredRows  # the same for the host, where it never goes out of date
         self._make_views()
 
     def add(
@@ -74,15 +75,16 @@ class TokenStore:
         self._uploaded_of[slot] = min(self._uploaded_of[slot], end)
         self._end_of[slot] = end
 
-    def get(self, slot: int) -> Any:
-        """Return a view of a slot's output, which holds until the next change."""
-        return self._cells[self._prompt_end_of[slot] : self._end_of[slot]]
+    def output(self, slot: int) -> Any:
+        return self._outputs.get(slot)
 
     def rows(self, xp: Ops, slots: Slots, drafts: Sequence[array.array[int]] | None) -> Rows:
         """Return the rows for these slots, with their tokens where `xp` can read them."""
         if drafts is None:
             if xp.on_host:
-                return StoredRows(slots, self._by_slot, self)
+                if self._stored.slots is not slots:
+                    self._stored = StoredRows(slots, self._by_slot, self._outputs)
+                return self._stored
             if self._last and self._last[:2] == (xp, slots.tobytes()):
                 return self._last[2]
         starts, ends = self._starts[slots], self._ends[slots]
@@ -108,7 +110,7 @@ class TokenStore:
             max_length=ends - starts + counts,
         )
         rows = Rows(slots, history)
-        rows.outputs, rows.drafts, rows.host_tokens = self, drafts, self._tokens[None]
+        rows.outputs, rows.drafts, rows.host_tokens = self._outputs, drafts, self._tokens[None]
         if not xp.on_host:
             rows.device_slots = fields[0]
             self._last = None if drafts else (xp, slots.tobytes(), rows)
@@ -182,6 +184,18 @@ class TokenStore:
             max_length=self._longest,
             constants=_CONSTANTS,
         )
+        self._outputs = _Outputs(self._cells, self._prompt_end_of, self._end_of)
+        self._stored = StoredRows(zeros, self._by_slot, self._outputs)
+
+
+class _Outputs(NamedTuple):
+    cells: Any
+    prompt_ends: Any
+    ends: Any
+
+    def get(self, slot: int) -> Any:
+        """Return a view of a slot's output, which holds until the next change."""
+        return self.cells[self.prompt_ends[slot] : self.ends[slot]]
 
 
 def _cells_of(values: Any) -> Any:

@@ -25,7 +25,7 @@ def counter(driver: ctypes.CDLL, name: str) -> int:
 
 
 def pose_as_gpu() -> None:
-    """Send CPU tensors down the `triton` backend's path for a device. No kernel's result is real."""
+    """Send CPU tensors down the `triton` backend's path for a device. No result is real."""
     import torch
     import triton
     from triton.backends.nvidia.driver import CudaDriver

@@ -9,8 +9,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from samplers.backends.cpu.compiling import kernel, lanewise
-from samplers.backends.cpu.floats import BLOCK, INF, LOWEST, Floats, smaller
-from samplers.backends.cpu.row import Row, shift_of
+from samplers.backends.cpu.floats import BLOCK, INF, LOWEST, PER_BLOCK, Floats, smaller
+from samplers.backends.cpu.row import Row, candidate_blocks, shift_of
 from samplers.backends.cpu.vectors import (
     LANES,
     Lanes,
@@ -29,7 +29,6 @@ from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 
 _MOST_NOISE = 33 * LN2  # no token's score exceeds its logit by more
 _LEAST_NOISE = -3.0  # nor falls further short of it
-_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 class RngState(NamedTuple):
@@ -59,55 +58,61 @@ def _mix(words: Lanes) -> Lanes:
     return words ^ (words >> SHIFTS[2])
 
 
-class Survivors(NamedTuple):
-    """The values from `low` to `high`, each of which has the logit `(value - shift) * scale`."""
-
-    low: Any
-    high: Any
-    shift: Any
-    scale: Any
-
-
 @kernel
 def draw(values: Floats, peaks: Floats, top: Any, rng: RngState) -> int:
     """Return a token drawn from logits. `top` is the largest, and may be `+inf`."""
-    return _gumbel_max(values, peaks, top, rng, Survivors(LOWEST, INF, _ZERO, _ONE))
+    winner, best = -1, _LEAST_NOISE
+    for start in range(0, len(values), BLOCK):
+        if any_lane(load(peaks, start // BLOCK * LANES) >= _least_to_win(top, best, rng)):
+            for at in range(start, start + BLOCK, LANES):
+                winner, best = _compete(load(values, at), at, top, rng, winner, best)
+    return winner
 
 
 @kernel
 def draw_from_stage(row: Row, rng: RngState) -> int:
     """Return the token that `draw` would give once the stage had been written."""
-    stage = row.stage
-    live = Survivors(stage.low, stage.high, shift_of(stage), np.float32(stage.scale))
-    return _gumbel_max(row.values, row.peaks, (stage.top - live.shift) * live.scale, rng, live)
+    stage, winner, best = row.stage, -1, _LEAST_NOISE
+    low, high, shift, scale = stage.low, stage.high, shift_of(stage), np.float32(stage.scale)
+    top = (stage.top - shift) * scale
+    for block in candidate_blocks(row):
+        peak = load(row.peaks, block * LANES)
+        if not any_lane((peak >= low) & ((peak - shift) * scale >= _least_to_win(top, best, rng))):
+            continue
+        live_parts = 0  # as bits, since a branch on each would often be mispredicted
+        for part in range(PER_BLOCK):
+            live_parts |= any_lane(load(row.values, block * BLOCK + part * LANES) >= low) << part
+        while live_parts:
+            at = block * BLOCK + trailing_zeros(live_parts) * LANES
+            value, live_parts = load(row.values, at), live_parts & (live_parts - 1)
+            x = where((value >= low) & (value <= high), (value - shift) * scale, -INF)
+            winner, best = _compete(x, at, top, rng, winner, best)
+    return winner
 
 
 @lanewise
-def _gumbel_max(values: Floats, peaks: Floats, top: Any, rng: RngState, live: Survivors) -> int:
-    winner, best = -1, _LEAST_NOISE
-    for start in range(0, len(values), BLOCK):
-        peak = load(peaks, start // BLOCK * LANES)
-        least = top if rng.greedy else max(top + best - _MOST_NOISE, LOWEST)
-        if not any_lane((peak >= live.low) & ((peak - live.shift) * live.scale >= least)):
-            continue
-        for at in range(start, start + BLOCK, LANES):
-            value = load(values, at)
-            is_live = (value >= live.low) & (value <= live.high)
-            x = where(is_live, (value - live.shift) * live.scale, -INF)
-            if rng.greedy:
-                if any_lane(x == top):
-                    return at + trailing_zeros(lane_bits(x == top))
-                continue
-            gap = where(x == top, 0.0, x - top)
-            u = uniform(rng, lane_numbers() + at)
-            # Read as an integer, a float is a little under its own logarithm, so few lanes pass.
-            log_u = (convert(reinterpret(u, np.int32), np.float32) * 2.0**-23 - 127.01) * LN2
-            bounds = gap - log_u
-            if any_lane(bounds > best):
-                for number in range(LANES):
-                    if lane(bounds, number) > best:
-                        wait = -math.log1p(-np.float64(lane(u, number)))
-                        score = lane(gap, number) - math.log(wait)
-                        if score > best:
-                            winner, best = at + number, score
-    return winner
+def _least_to_win(top: Any, best: float, rng: RngState) -> Any:
+    """Return a logit under which no token can beat the score `best`."""
+    return max(top + best - _MOST_NOISE, LOWEST) if not rng.greedy else top
+
+
+@lanewise
+def _compete(
+    x: Lanes, first: int, top: Any, rng: RngState, winner: int, best: float
+) -> tuple[int, float]:
+    """Return the Gumbel-max winner and its score, after the tokens from `first` have had a turn."""
+    if rng.greedy:
+        is_first = winner < 0 and any_lane(x == top)
+        return (first + trailing_zeros(lane_bits(x == top)) if is_first else winner), best
+    gap = where(x == top, 0.0, x - top)
+    u = uniform(rng, lane_numbers() + first)
+    # Read as an integer, a float is a little under its own logarithm, so few lanes pass.
+    log_u = (convert(reinterpret(u, np.int32), np.float32) * 2.0**-23 - 127.01) * LN2
+    bounds = gap - log_u
+    if any_lane(bounds > best):
+        for number in range(LANES):
+            if lane(bounds, number) > best:
+                score = lane(gap, number) - math.log(-math.log1p(-np.float64(lane(u, number))))
+                if score > best:
+                    winner, best = first + number, score
+    return winner, best

@@ -15,7 +15,7 @@ from samplers.backends.cpu.floats import BLOCK, INF, Floats, Ints
 from samplers.backends.cpu.masks import apply_mask
 from samplers.backends.cpu.pointers import array_at, take_ticket
 from samplers.backends.cpu.row import read, write
-from samplers.backends.cpu.scratch import new_row, wide_values
+from samplers.backends.cpu.scratch import new_row, scratch_at, wide_values
 from samplers.backends.cpu.statistics import scan
 from samplers.backends.cpu.tokens import SOURCE, position_of, row_tokens, span_of
 from samplers.backends.encoding import STEP, TOP, Code
@@ -137,7 +137,7 @@ def compiled() -> Callable[..., None]:
         extras: int,
         drawn: int,
         taken: int,
-        scratch: Floats,
+        scratch_address: int,
         spare: int,
         spare_size: int,
     ) -> None:
@@ -148,6 +148,7 @@ def compiled() -> Callable[..., None]:
         """
         digest  # noqa: B018  (what a function closes over is part of its key in numba's cache)
         source = array_at(source_address, 1, SOURCE)[0]
+        scratch = scratch_at(scratch_address, vocab)
         for turn in range(len(slots)):
             row = take_ticket(array_at(taken, 1, np.int64), 0) if taken else turn
             if row >= len(slots):
@@ -169,5 +170,5 @@ def compiled() -> Callable[..., None]:
                 array_at(drawn, row + 1, np.int64)[row] = token
 
     number = numba.int64
-    signature = (*[number] * 6, number[::1], *[number] * 4, numba.float32[::1], number, number)
+    signature = (*[number] * 6, number[::1], *[number] * 7)
     return compile_entry(run_rows, signature)

@@ -11,7 +11,7 @@ from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.cuts import value_at
 from samplers.backends.cpu.draw import RngState, draw
 from samplers.backends.cpu.floats import BLOCK, HIGHEST, INF, LOWEST, PER_BLOCK, larger
-from samplers.backends.cpu.row import Row, shift_of, start_stage, weigh, write
+from samplers.backends.cpu.row import Row, find_all_peaks, shift_of, start_stage, weigh, write
 from samplers.backends.cpu.statistics import scan
 from samplers.backends.cpu.vectors import LANES, any_lane, load, spread, store, where
 from samplers.backends.cpu.weights import LN2, curve_of, gap_of, weight_of
@@ -35,6 +35,7 @@ def draw_under_surprise(row: Row, step: Any, limit: float, rng: RngState) -> Any
 @kernel
 def draw_near_probability(row: Row, step: Any, average: float, rng: RngState) -> float:
     stage, curve, scores = row.stage, curve_of(row.stage.scale), row.keys[: len(row.values)]
+    find_all_peaks(row)
     total, _ = weigh(row, TOTAL)
     aim = spread(np.float32(min(max(2 * step.target - average, 0.0), 1.0)))
     for block in range(len(row.values) // BLOCK):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from samplers.backends.cpu import cuts, edits, feedback, maps, ranked
+from samplers.backends.cpu.bounded import read_bounded
 from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.draw import RngState, uniform
-from samplers.backends.cpu.erasing import read_erasing
 from samplers.backends.cpu.floats import INF, Ints
 from samplers.backends.cpu.row import Row, read, start_stage, write
 from samplers.backends.cpu.vectors import lane, spread
@@ -64,8 +64,8 @@ def _read_for(row: Row, step: Any, erases: bool) -> bool:
     by_gap = (
         step.kind == Kind.FLOOR and step.needs == TOP and step.deviation == 0 and step.min_keep <= 1
     )
-    if erases and not row.stage.is_read and (by_count or by_gap):
-        read_erasing(row, step.count if by_count else 0, step.offset)
+    if not row.stage.is_read and (by_count or by_gap):
+        read_bounded(row, step.count if by_count else 0, step.offset, erases)
     return read(row, step.needs)
 
 

@@ -23,9 +23,11 @@ from samplers.backends.encoding import MEAN, TOP
 # A token's logit is its value times `scale`. Once the stage `is_read`, the live tokens are those
 # with values from `low` to `high`, and `top` is the best. `total` and `mean` are the whole row's,
 # as far as `known` says. `Row.packed` holds the values from `packed_low` to `packed_high`.
+# Unless `listed_count` is negative, the live tokens all lie in so many blocks of `Row.listed`.
+# Only those then have a peak, and `is_erased` says whether the others are `-inf` already.
 STAGE = np.dtype(
     [(name, "f8") for name in ("scale", "total", "mean")]
-    + [(name, "i8") for name in ("is_read", "known", "packed_count")]
+    + [(name, "i8") for name in ("is_read", "known", "packed_count", "listed_count", "is_erased")]
     + [(name, "f4") for name in ("low", "high", "top", "packed_low", "packed_high")],
     align=True,
 )
@@ -34,12 +36,14 @@ STAGE = np.dtype(
 class Row(NamedTuple):
     values: Floats  # in whole blocks, unless the chain is edits alone
     stage: Any
-    peaks: Floats  # the lane-wise maximum of each block, or NaN if it has been erased
+    peaks: Floats  # the lane-wise maximum of each block
     packed: Floats
     keys: Floats
     weights: Floats
     marks: Ints  # a number for each token; all zero between steps
     marked: Ints  # the tokens whose mark is not zero
+    listed: Ints  # numbers of blocks, in order
+    every_block: Ints  # 0, 1, 2 and so on
 
 
 @kernel
@@ -51,7 +55,7 @@ def keep_infinite(values: Floats) -> None:
 
 @lanewise
 def start_stage(stage: Any) -> None:
-    stage.is_read, stage.scale = False, 1.0
+    stage.is_read, stage.scale, stage.listed_count = False, 1.0, -1
     stage.low, stage.high, stage.packed_low = LOWEST, INF, INF
 
 
@@ -75,19 +79,35 @@ def read(row: Row, needs: int) -> bool:
     return True
 
 
+@view
+def candidate_blocks(row: Row) -> Ints:
+    """Return the numbers of the blocks that may hold a live token."""
+    count = row.stage.listed_count
+    return row.listed[:count] if count >= 0 else row.every_block[: len(row.values) // BLOCK]
+
+
+@kernel
+def find_all_peaks(row: Row) -> None:
+    """Give every block its peak, if only the listed ones have theirs."""
+    if row.stage.listed_count >= 0:
+        scan(row.values, row.peaks)
+        row.stage.listed_count = -1
+
+
 @kernel
 def write(row: Row) -> None:
     """Write the logits that the stage stands for, and start a new one."""
     values, stage = row.values, row.stage
     low, high, shift, scale = stage.low, stage.high, shift_of(stage), np.float32(stage.scale)
-    for block in range(len(values) // BLOCK):
-        peak = load(row.peaks, block * LANES)
-        if any_lane(peak >= low):
+    if stage.listed_count >= 0 and not stage.is_erased:
+        find_all_peaks(row)
+    for block in candidate_blocks(row):
+        if any_lane(load(row.peaks, block * LANES) >= low):
             for part in range(PER_BLOCK):
                 at = block * BLOCK + part * LANES
                 x = load(values, at)
                 store(values, at, where((x >= low) & (x <= high), (x - shift) * scale, -INF))
-        elif any_lane(peak < low):
+        else:
             erase(values, block)
     start_stage(stage)
 
@@ -116,15 +136,21 @@ def pack(row: Row, low: Any) -> int:
             x = load(packed, at)
             count = append(packed, count, x, (x >= low) & (x <= high))
     else:
-        for block in range(len(row.values) // BLOCK):
+        for block in candidate_blocks(row):
             if any_lane(load(row.peaks, block * LANES) >= low):
                 for part in range(PER_BLOCK):
                     x = load(row.values, block * BLOCK + part * LANES)
                     count = append(packed, count, x, (x >= low) & (x <= high))
-    for part in range(PER_BLOCK):
-        store(packed, count + part * LANES, spread(-INF))
-    stage.packed_low, stage.packed_high, stage.packed_count = low, high, count
+    end_packing(row, low, count)
     return count
+
+
+@lanewise
+def end_packing(row: Row, low: Any, count: int) -> None:
+    """Pad `row.packed` to a whole block, and note that it has the live values from `low` up."""
+    for part in range(PER_BLOCK):
+        store(row.packed, count + part * LANES, spread(-INF))
+    row.stage.packed_low, row.stage.packed_high, row.stage.packed_count = low, row.stage.high, count
 
 
 @view

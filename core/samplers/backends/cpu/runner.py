@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
@@ -26,7 +27,7 @@ _address_of = NUMPY.address
 
 
 class _PerThread(threading.local):
-    scratch: tuple[int, Any] = 0, None  # a vocabulary's size, and the memory for it
+    scratch: tuple[int, int, Any] = 0, 0, None  # a vocabulary's size, an address, and its memory
     spare = np.zeros(0, np.int64)  # for the tokens of a row that cannot be read in place
 
 
@@ -39,7 +40,7 @@ class CpuRunner:
     def __init__(self, xp: Ops, logits: Array, workspace: Workspace) -> None:
         self._xp, self._draw_state, self._kernel = xp, workspace.draw_state, entry.compiled()
         self._vocab, self._dtype = logits.shape[1], entry.DTYPES.index(dtype_name(logits))
-        self._itemsize = logits.itemsize
+        self._itemsize, self._threads = logits.itemsize, threads.allowed()
         self._jobs, self._table = np.zeros(0, entry.JOB), 0
         self._entries: dict[int, Entry] = {}  # held because the jobs point into their programs
         self._rings, self._drawing = np.zeros(0, np.int64), set[int]()
@@ -61,37 +62,35 @@ class CpuRunner:
         address, row_stride, stride = self._xp.layout(logits)
         if stride != self._itemsize and self._vocab > 1:
             return self._run_on_copy(task, logits, rows, masks)
-        source = self._source
+        slots, source = rows.slots, self._source
         if type(rows) is not StoredRows or rows.by_slot is not source.history:
-            source = self._source_of(rows)
-        slots = (
-            rows.slots if type(rows) is StoredRows else np.ascontiguousarray(rows.slots, np.int64)
-        )
+            source, slots = self._source_of(rows), np.ascontiguousarray(rows.slots, np.int64)
+        spare = 0 if source.is_plain else rows.longest() + 1
+        extras = _Extras(self, rows, masks) if (masks or self._drawing) and task & RUN else None
         drawn = np.empty(len(slots), np.int64) if task & DRAW else None
-        extras = _Extras(self, rows, masks) if task & RUN and (masks or self._drawing) else None
-        # Python's share of a one-row step is as large as the kernel's, so that case is spelt out.
-        arguments = (
+        step = (
             task, address, row_stride, self._vocab, self._dtype, self._table, slots, source.address,
             0 if extras is None else _address_of(extras.records),
             0 if drawn is None else _address_of(drawn),
         )  # fmt: skip
-        spare = 0 if source.is_plain else rows.longest() + 1
-        if len(slots) > 1 and (count := self._threads_for(task, rows, slots)) > 1:
+        if self._threads > 1 < len(slots) and (count := self._threads_for(task, rows, slots)) > 1:
             taken = np.zeros(1, np.int64)
-            threads.share(lambda: self._call(arguments, _address_of(taken), spare), count)
+            threads.share(functools.partial(self._call, step, _address_of(taken), spare), count)
         else:
-            self._call(arguments, 0, spare)
+            self._call(step, 0, spare)
         if extras is not None:
             extras.keep_numbers()
         return logits if drawn is None else self._xp.upload(drawn)
 
-    def _call(self, arguments: tuple[Any, ...], taken: int, spare: int) -> None:
-        vocab, scratch = _held.scratch
+    def _call(self, step: tuple[Any, ...], taken: int, spare: int) -> None:
+        """Run the kernel with this thread's scratch."""
+        vocab, scratch, _ = _held.scratch
         if vocab != self._vocab:
-            _, scratch = _held.scratch = self._vocab, new_scratch(self._vocab)
+            memory = new_scratch(self._vocab)
+            _, scratch, _ = _held.scratch = self._vocab, _address_of(memory), memory
         if spare and len(_held.spare) < spare:
             _held.spare = np.empty(2 * spare, np.int64)
-        self._kernel(*arguments, taken, scratch, spare and _address_of(_held.spare), spare)
+        self._kernel(*step, taken, scratch, spare and _address_of(_held.spare), spare)
 
     def _source_of(self, rows: Rows) -> Source:
         if type(rows) is PackedRows:
@@ -111,13 +110,13 @@ class CpuRunner:
         return result if task & DRAW else logits
 
     def _threads_for(self, task: int, rows: Rows, slots: Any) -> int:
-        most = min(threads.allowed(), len(slots))
-        if most == 1 or len(slots) * (self._vocab + rows.longest()) < 2 * _WORK_PER_THREAD:
+        longest = rows.longest(good_enough=0)
+        if len(slots) * (self._vocab + longest) < 2 * _WORK_PER_THREAD:
             return 1
         jobs = self._jobs
         work = self._vocab * (len(slots) if task & DRAW else int(jobs["reads_row"][slots].sum()))
-        work += int(np.minimum(jobs["reach"][slots], rows.longest()).sum())
-        return min(most, work // _WORK_PER_THREAD)
+        work += int(np.minimum(jobs["reach"][slots], longest).sum())
+        return min(self._threads, len(slots), work // _WORK_PER_THREAD)
 
 
 class _Extras:

@@ -10,19 +10,29 @@ from samplers.backends.cpu.selection import SAMPLE
 from samplers.backends.cpu.vectors import LANES
 
 _WIDE, _PACKED, _KEYS, _WEIGHTS, _MARKS, _MARKED, _PEAKS = range(7)
+_STAGE_WORDS = 2 * LANES
 
 
 def new_scratch(vocab: int) -> Floats:
-    """Six lists as long as a row, the peaks, and the stage."""
+    """Return six lists as long as a row, the peaks, the stage, and two lists of blocks."""
     size = _list_size.py_func(vocab)  # type: ignore[attr-defined]
-    memory = np.zeros(_PEAKS * size + size // PER_BLOCK + 2 * LANES, np.float32)
-    return memory[-memory.ctypes.data % 64 // 4 :]  # vectors then lie in one cache line each
+    lists, blocks = _PEAKS * size + size // PER_BLOCK + _STAGE_WORDS, size // BLOCK
+    memory = np.zeros(lists + 2 * blocks + LANES, np.float32)
+    memory = memory[-memory.ctypes.data % 64 // 4 :]  # vectors then lie in one cache line each
+    memory.view(np.int32)[lists + blocks :][:blocks] = np.arange(blocks)
+    return memory
 
 
 @kernel
 def _list_size(vocab: int) -> int:
     # An odd number of blocks keeps the lists off each other's cache sets.
     return ((vocab + SAMPLE) // BLOCK + 2 | 1) * BLOCK
+
+
+@view
+def scratch_at(address: int, vocab: int) -> Floats:
+    """Return the first list of the scratch at `address`, from which `new_row` finds the rest."""
+    return array_at(address, _list_size(vocab), np.float32)
 
 
 @view
@@ -33,6 +43,7 @@ def wide_values(scratch: Floats, vocab: int) -> Floats:
 @view
 def new_row(values: Floats, scratch: Floats, vocab: int) -> Row:
     start, size = np.int64(scratch.ctypes.data), _list_size(vocab)
+    lists, blocks = _PEAKS * size + size // PER_BLOCK + _STAGE_WORDS, size // BLOCK
     return Row(
         values,
         array_at(start + 4 * (_PEAKS * size + size // PER_BLOCK), 1, STAGE)[0],
@@ -42,4 +53,6 @@ def new_row(values: Floats, scratch: Floats, vocab: int) -> Row:
         array_at(start + 4 * _WEIGHTS * size, size, np.float32),
         array_at(start + 4 * _MARKS * size, size, np.int32),
         array_at(start + 4 * _MARKED * size, size, np.int32),
+        array_at(start + 4 * lists, blocks, np.int32),
+        array_at(start + 4 * (lists + blocks), blocks, np.int32),
     )

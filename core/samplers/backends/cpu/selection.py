@@ -13,7 +13,7 @@ import numpy as np
 
 from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.floats import BLOCK, INF, LOWEST, NAN, PER_BLOCK, Floats, larger, smaller
-from samplers.backends.cpu.row import Row, is_cut, pack
+from samplers.backends.cpu.row import Row, find_all_peaks, is_cut, pack
 from samplers.backends.cpu.vectors import (
     LANES,
     Lanes,
@@ -82,6 +82,7 @@ def find_edge(row: Row, ranking: Ranking, target: float, total: float) -> Any:
 @kernel
 def _head_bound(row: Row, ranking: Ranking, target: float) -> Any:
     """The slots are tokens too: if they alone weigh enough, the edge lies no lower than theirs."""
+    find_all_peaks(row)
     peaks = len(row.values) // PER_BLOCK
     _fill_slots(row, peaks)
     bound = _select(row, _list(row, ranking, _SLOTS), target)

@@ -102,7 +102,7 @@ class TritonRunner:
     def _shape_for(self, rows: Rows, schedule: Schedule) -> Shape:
         """Return a row's scratch. A history that is longer than a row needs more."""
         shape = self._shape
-        if schedule.edits and (longest := rows.longest()) > shape.room:
+        if schedule.edits and (longest := rows.longest(good_enough=shape.room)) > shape.room:
             return shape._replace(room=min(1 << (longest - 1).bit_length(), ARENA_BYTES // 16))
         return shape
 
