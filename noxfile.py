@@ -18,6 +18,7 @@ from ci import environments, matrix
 nox.options.default_venv_backend = "none"  # see ci/environments.py
 
 NOTHING_SELECTED = 5  # pytest's status
+IS_STRICT = bool(os.environ.get("FAIL_ON_UNEXPECTED_SKIP"))
 rows = [["Part", "Python", "Release", "Result", "Time"], ["---"] * 5]
 
 
@@ -35,6 +36,9 @@ def add_session(part: matrix.Part) -> None:
                 session.error()
             result = "passed"
         except environments.Unavailable as reason:
+            if IS_STRICT and not isinstance(reason, environments.OtherPlatform):
+                result = f"FAILED, as it was skipped: {reason}"
+                session.error(str(reason))
             result = f"skipped: {reason}"
             session.skip(str(reason))
         except KeyboardInterrupt:
@@ -52,6 +56,8 @@ def execute(session: nox.Session, run: matrix.Run, python: Path) -> int:
     """Returns the exit status, which `session.run` would not give."""
     arguments = session.posargs if run.takes_arguments else []
     command = [str(python), "-m", *shlex.split(run.command), *arguments]
+    if IS_STRICT and run.command.startswith("pytest"):
+        command += ["-p", "ci.skips"]
     variables = dict(run.variables)
     if run.triton:
         folder = environments.set_up_triton(python, run.triton)

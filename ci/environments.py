@@ -26,10 +26,14 @@ class Unavailable(Exception):
     """This machine cannot run something, for the reason given."""
 
 
+class OtherPlatform(Unavailable):
+    """It is for another system or processor, so nothing that could be installed would help."""
+
+
 def require_platform(wanted: str) -> None:
     here = f"{platform.system()} {platform.machine()}"
     if not here.startswith(wanted):
-        raise Unavailable(f"it needs {wanted}, and this is {here}")
+        raise OtherPlatform(f"it needs {wanted}, and this is {here}")
 
 
 def python_release(python: Path | str) -> str | None:

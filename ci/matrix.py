@@ -79,6 +79,16 @@ def _pytest(environment: Environment, arguments: str, **variables: str) -> list[
     return [Run(environment, f"pytest {arguments}", variables)]
 
 
+def _without(*paths: str) -> str:
+    return " ".join(f"--ignore {path}" for path in paths)
+
+
+def _checks(environment: Environment) -> list[Run]:
+    """Lint, format, types and import contracts."""
+    commands = "ruff check .", "ruff format --check .", "mypy", "ci.import_contracts"
+    return [Run(environment, command, takes_arguments=False) for command in commands]
+
+
 def _interpret(*arguments: str) -> list[Run]:
     command = f"pytest {' '.join(arguments)} -n 2"
     return [Run(MAIN, command, {"TRITON_INTERPRET": "1"}, triton="3.6.0")]
@@ -96,6 +106,7 @@ MAIN = Environment(
     ),
     torch=TORCH,
 )
+QUICK = Environment(".venv-quick", f"{_GRAMMARS},dev", _pins(NEWEST, "transformers", "llguidance"))
 PY312 = Environment(
     ".venv-py312",
     f"transformers,{_GRAMMARS},dev",
@@ -144,55 +155,82 @@ LM_EVAL = Environment(
 _MLX_BESIDE_TORCH = "integration_tests/mlx/test_against_transformers.py"
 _MLX_ALONE = f"integration_tests/mlx --ignore {_MLX_BESIDE_TORCH}"
 _TRTLLM = "plugins/trtllm/tests integration_tests/trtllm"
-_TRITON = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
-# Over half of the interpreter's time.
-_TRITON_SLOW = [
-    f"core/tests/test_{name}.py" for name in ("random_chains", "common_rules", "memory", "draws")
+_TRITON_ALONE = [f"core/tests/test_triton_{name}.py" for name in ("cases", "costs")]
+_TRITON_COMPILED = [f"core/tests/test_triton_{name}.py" for name in ("compiles", "host")]
+_TRITON_SAMPLE = [
+    *_TRITON_ALONE,
+    *(f"core/tests/test_{name}.py" for name in ("release", "budget", "history", "triton_support")),
+    *(
+        f"core/tests/test_random_chains.py::test_{name}"
+        for name in ("each_kind_of_row", "long_chains_of_several_stages")
+    ),
+    "plugins/vllm/tests",
 ]
+_TRITON_ALL = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
+_CORE = f"core/tests {_without(*_TRITON_ALONE, *_TRITON_COMPILED)}"
+_NEED_TORCH = ["budget", "calls", "masks", "mlx", "no_sync", "transformers_processors"]
+_TRACE_NEEDS_TORCH = ["explain", "loggers", "report"]
+_WITHOUT_TORCH = " ".join(
+    [
+        f"{_CORE} plugins/presets/tests plugins/grammars/tests plugins/trace/tests",
+        _without(*(f"core/tests/test_{name}.py" for name in (*_NEED_TORCH, "triton_support"))),
+        _without(*(f"plugins/trace/tests/test_{name}.py" for name in _TRACE_NEEDS_TORCH)),
+    ]
+)
 _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
 
+QUICKEST = Part("quick", _checks(QUICK) + _pytest(QUICK, f"{_WITHOUT_TORCH} -n 2"), "numba")
 USUAL = [
-    Part(
-        "lint",
-        [Run(MAIN, "ruff check ."), Run(MAIN, "ruff format --check .", takes_arguments=False)],
-    ),
-    Part("types", [Run(MAIN, "mypy")]),
-    Part("core", _pytest(MAIN, "core/tests plugins/vllm/tests plugins/sglang/tests -n 2"), "numba"),
+    Part("lint", _checks(MAIN)),
+    Part("core", _pytest(MAIN, f"{_CORE} plugins/vllm/tests plugins/sglang/tests -n 2"), "numba"),
     Part("presets", _pytest(MAIN, "plugins/presets/tests")),
     Part("grammars", _pytest(MAIN, "plugins/grammars/tests -n 2"), "llguidance"),
     Part("trace", _pytest(MAIN, "plugins/trace/tests -n 2")),
     Part("fuzz", _pytest(MAIN, "fuzz")),
     Part(
         "transformers",
-        _pytest(MAIN, "integration_tests/conformance integration_tests/transformers"),
+        _pytest(
+            MAIN,
+            "integration_tests/conformance integration_tests/transformers -n 2 --dist loadfile",
+            OMP_NUM_THREADS="1",
+        ),
         "transformers",
     ),
-    Part("mlx", _pytest(MLX, _MLX_ALONE) + _pytest(MAIN, _MLX_BESIDE_TORCH), "mlx-lm"),
+    Part("mlx", _pytest(MLX, f"{_MLX_ALONE} -n 2") + _pytest(MAIN, _MLX_BESIDE_TORCH), "mlx-lm"),
     Part("docs", _pytest(MAIN, "integration_tests/docs integration_tests/adapting")),
     Part("install", _pytest(MAIN, "integration_tests/install -m 'not slow'")),
     Part(
         "triton",
-        _interpret(_TRITON, *(f"--ignore {path}" for path in _TRITON_SLOW)),
+        [*_interpret(*_TRITON_SAMPLE), Run(MAIN, f"pytest {_TRITON_COMPILED[1]}", triton="3.6.0")],
         platform="Linux",
     ),
+    Part("trtllm", _pytest(MAIN, f"{_TRTLLM} -n 2", OMP_NUM_THREADS="1"), "torch transformers"),
+]
+ENGINES = [
     Part("vllm", _pytest(VLLM, "integration_tests/vllm -m 'not slow'"), "vllm"),
     Part("sglang", _pytest(SGLANG, "integration_tests/sglang -m 'not slow'"), "sglang"),
-    Part("trtllm", _pytest(MAIN, _TRTLLM), "torch transformers"),
 ]
 SLOW = [
-    Part("core-oldest", _pytest(PY310, "core/tests -n 2"), "numba"),
-    Part("core-avx2", _pytest(MAIN, "core/tests -n 2", **_AVX2), "numba", platform="Linux x86_64"),
-    Part("core-bounds", _pytest(MAIN, "core/tests -n 2", NUMBA_BOUNDSCHECK="1"), "numba"),
-    Part("triton-slow", _interpret(*_TRITON_SLOW), platform="Linux"),
+    Part("core-oldest", _pytest(PY310, f"{_CORE} -n 2"), "numba"),
+    Part("core-avx2", _pytest(MAIN, f"{_CORE} -n 2", **_AVX2), "numba", platform="Linux x86_64"),
+    Part("core-bounds", _pytest(MAIN, f"{_CORE} -n 2", NUMBA_BOUNDSCHECK="1"), "numba"),
+    Part("triton-slow", _interpret(_TRITON_ALL, _without(*_TRITON_COMPILED)), platform="Linux"),
     Part(
         "compile",
-        [Run(MAIN, "pytest core/tests/test_triton_compiles.py -n 2", triton=t) for t in TRITONS],
+        [
+            Run(MAIN, f"pytest {' '.join(_TRITON_COMPILED)} -n 2 --dist loadfile", triton=t)
+            for t in TRITONS
+        ],
         platform="Linux",
     ),
     Part("grammars-oldest", _pytest(PY310, "plugins/grammars/tests"), "llguidance"),
     Part(
         "transformers-oldest",
-        _pytest(TRANSFORMERS_OLDEST, "integration_tests/transformers"),
+        _pytest(
+            TRANSFORMERS_OLDEST,
+            "integration_tests/transformers -n 2 --dist loadfile",
+            OMP_NUM_THREADS="1",
+        ),
         "transformers",
     ),
     Part(
@@ -208,4 +246,4 @@ SLOW = [
     Part("install-slow", _pytest(MAIN, "integration_tests/install -m slow")),
     Part("lm-eval", _pytest(LM_EVAL, "integration_tests/evaluating"), "lm-eval"),
 ]
-PARTS = {part.name: part for part in USUAL + SLOW}
+PARTS = {part.name: part for part in [QUICKEST, *USUAL, *ENGINES, *SLOW]}

@@ -24,6 +24,8 @@ jobs:
         # Together these are `ci/test --all`.
         part:
           - ""
+          - quick
+          - engines
           - core-oldest
           - core-avx2
           - core-bounds

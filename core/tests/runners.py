@@ -10,7 +10,7 @@ import os
 from importlib.util import find_spec
 
 import numpy as np
-import torch
+import pytest
 
 import samplers
 from samplers import hooks
@@ -18,8 +18,10 @@ from samplers import hooks
 LIBRARIES = {"numpy": ("float32", "float16"), "torch": ("float32", "float16", "bfloat16")}
 HAS_NUMBA, HAS_TRITON = find_spec("numba") is not None, find_spec("triton") is not None
 INTERPRETED = HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
-HAS_MLX = find_spec("mlx") is not None
+HAS_MLX, HAS_TORCH = find_spec("mlx") is not None, find_spec("torch") is not None
 
+if HAS_TORCH:
+    import torch
 if HAS_MLX:
     import mlx.core as mx
 
@@ -56,6 +58,7 @@ class Runner:
                 return np.array(values, self.dtype)
             if self.library == "mlx":
                 return mx.array(np.array(values, np.float32)).astype(getattr(mx, self.dtype))
+            require_torch()
             tensor = torch.tensor(np.array(values, np.float32))
             return tensor.to(getattr(torch, self.dtype)).to(self.device)
 
@@ -96,8 +99,13 @@ class Runner:
         return kept.tolist()
 
 
+def require_torch():
+    """Return torch, or skip the test in an environment without it."""
+    return pytest.importorskip("torch", reason="torch is not installed")
+
+
 def read(array):
-    if isinstance(array, torch.Tensor):
+    if HAS_TORCH and isinstance(array, torch.Tensor):
         return array.detach().cpu().double().numpy().copy()
     if HAS_MLX and isinstance(array, mx.array):
         array = np.array(array.astype(mx.float32) if array.dtype == mx.bfloat16 else array)
@@ -105,7 +113,7 @@ def read(array):
 
 
 def bits(array):
-    if isinstance(array, torch.Tensor):
+    if HAS_TORCH and isinstance(array, torch.Tensor):
         array = array.detach().cpu().contiguous().view(torch.uint8).numpy()
     elif HAS_MLX and isinstance(array, mx.array):
         array = np.array(array.view(mx.uint8))
@@ -121,11 +129,12 @@ def _places():
     """Each (backend, library, device) to test."""
     if INTERPRETED:
         return [("triton", "torch", "cpu")]
+    libraries = [library for library in LIBRARIES if library != "torch" or HAS_TORCH]
     on_host = [b for b in hooks.backends() if b != "triton" and (b != "cpu" or HAS_NUMBA)]
-    places = [(backend, library, "cpu") for backend in on_host for library in LIBRARIES]
+    places = [(backend, library, "cpu") for backend in on_host for library in libraries]
     if HAS_MLX:
         places.append(("array", "mlx", "cpu"))
-    if torch.cuda.is_available():
+    if HAS_TORCH and torch.cuda.is_available():
         places.append(("array", "torch", "cuda"))
         if HAS_TRITON:
             places.append(("triton", "torch", "cuda"))

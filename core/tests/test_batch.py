@@ -5,13 +5,12 @@ import dataclasses
 
 import numpy as np
 import pytest
-import torch
 
 import random_inputs
 import samplers
 from agreement import assert_agrees, assert_drawn
 from random_inputs import WITHOUT_MEMORY, Dice
-from runners import FLOAT32, bits, read
+from runners import FLOAT32, bits, read, require_torch
 from samplers import Batch, History, SamplerError
 
 COUNT = "frequency_penalty(1)"  # on zeros, a row shows how often each token is in the output
@@ -34,7 +33,9 @@ def test_extend_and_rewind(runner):
     assert counted(runner, batch, [0]) == [[0, 0, 0]]
 
 
-@pytest.mark.parametrize("form", [tuple, iter, np.array, np.int32, np.uint16, torch.tensor])
+@pytest.mark.parametrize(
+    "form", [tuple, iter, np.array, np.int32, np.uint16, lambda ids: require_torch().tensor(ids)]
+)
 def test_tokens_come_in_any_flat_form(runner, form):
     batch = runner.batch("frequency_penalty(1, scope='all')", prompt=form([0]), output=form([1]))
     batch.extend(0, form([1, 2]))
@@ -162,7 +163,7 @@ def locked_inputs(runner):
         return [frozen, np.broadcast_to(runner.logits([1, 2]), (2, 2))]
     if runner.library == "mlx":  # no array is ever written
         return [runner.logits([[1, 2], [1, 2]])]
-    with torch.inference_mode():
+    with require_torch().inference_mode():
         inferred = runner.logits([[1, 2], [1, 2]])
     tracked = runner.logits([[1, 2], [1, 2]]).requires_grad_()
     return [inferred, tracked, runner.logits([1, 2]).expand(2, 2)]
@@ -255,7 +256,7 @@ def test_a_refused_call_changes_nothing(call, message):
 
 def test_a_backend_that_cannot_run_is_an_error():
     with pytest.raises(SamplerError, match="The cpu backend cannot"):
-        samplers.apply(torch.zeros(1, 3, device="meta"), "top_k(1)", backend="cpu")
+        samplers.apply(require_torch().zeros(1, 3, device="meta"), "top_k(1)", backend="cpu")
 
 
 # The tokenizer
@@ -307,7 +308,7 @@ def test_autograd_learns_of_a_write_in_place(runner):
     if runner.library == "mlx":
         pytest.skip("it writes nothing in place")
     logits = runner.using("torch", "float32").logits([[1, 2, 3]])
-    weights = torch.ones_like(logits, requires_grad=True)
+    weights = require_torch().ones_like(logits, requires_grad=True)
     loss = (weights * logits).sum()
     runner.batch("top_k(2)").process(logits)
     with pytest.raises(RuntimeError, match="inplace operation"):

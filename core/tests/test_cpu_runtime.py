@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import samplers
+from runners import require_torch
 from samplers.backends.cpu import threads
 
 CHAINS = ["top_p(0.9)", "temperature(3) | typical(0.9)", "repetition_penalty(2) | top_k(40)"]
@@ -159,8 +160,7 @@ class TestCache:
 
 
 def test_every_float16_and_bfloat16_survives_a_step_that_keeps_it():
-    import torch
-
+    torch = require_torch()
     for dtype in (torch.float16, torch.bfloat16):
         values = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
         logits = values[values.isfinite()][None]

@@ -4,13 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
-import torch
 
 import oracle
 import random_inputs
 from agreement import assert_agrees, assert_drawn
 from random_inputs import Dice
-from runners import read
+from runners import read, require_torch
 from samplers import History, SamplerError
 
 # On zeros, a use of a token costs it 1 in the prompt and 11 in the output.
@@ -142,7 +141,9 @@ def test_a_place_outside_the_arrays_reads_nothing_beyond_them(runner, field, val
     around = runner.integers(np.full((2003, 7), 3))
     around[1001, 2:5] = runner.integers([0, 1, 2])
     flat = around.reshape(-1)[1001 * 7 + 2 : 1001 * 7 + 5]
-    column = runner.integers([value]) if runner.library != "numpy" else torch.tensor([value])
+    column = (
+        runner.integers([value]) if runner.library != "numpy" else require_torch().tensor([value])
+    )
     fields = {"prompt_ends": 1, "draft_ends": 2, field: column}
     history = History(around[1001:1002, 2:5], drafts=flat, **fields)
     batch = runner.batch(COUNT + " | dry(1, breakers=[])")

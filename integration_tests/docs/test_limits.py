@@ -21,8 +21,9 @@ from benchmarks.schemas import byte_tokenizer
 from integration_tests.docs.pages import ROOT
 from samplers import Batch, Chain, Dry, Sampler, SamplerError, apply, cli, parse, primitives
 from samplers.arrays import ops_for
+from samplers.backends.interface import Masks
 from samplers.batch.masks.table import MaskTable
-from samplers.commands import chain_options, generate
+from samplers.toolkit.command_line.chain_options import add_chain_options, chosen_chain
 from samplers.toolkit.serving import Intake
 from samplers_grammars import Choice, Grammar, JsonSchema, Regex, checks, engines
 from samplers_trace import Trace
@@ -265,17 +266,18 @@ def linked(count):
 
 
 def schema_option(path):
-    chain_options.add(parser := argparse.ArgumentParser(), "store")
-    chain_options.chosen(parser.parse_args(["--schema", path]))
+    add_chain_options(parser := argparse.ArgumentParser(), "store")
+    chosen_chain(parser.parse_args(["--schema", path]))
 
 
 def masks_stay(size):
     """Whether the first is still there after masks of this many bytes, of 1 MiB each."""
     table, masks = MaskTable(), np.zeros((1, 2**18), np.int32)
-    places = []
+    places, first = [], np.zeros(1, np.int32)
     for number in range(-(-size // 2**20)):
         masks[0, 0] = number
-        places.append(int(table.holding(ops_for(FLAT), masks)[1][0]))
+        [held] = table.upload(ops_for(FLAT), Masks(masks, first, first, first))
+        places.append(int(held.entries[0]))
     return places.count(places[0]) == 1
 
 
@@ -340,7 +342,7 @@ GRAMMARS = {
     ("States on lmfe, in all of a rule's patterns", "1,000"): refusing(
         "1,000 states", lambda n: added(Regex(f"a{{{n - 1}}}", "lmfe"))
     ),
-    ("Masks that a batch keeps on a device", "32 MiB"): [masks_stay],
+    ("Masks that a batch keeps on a device", "16 MiB"): [masks_stay],
 }
 
 
@@ -353,7 +355,7 @@ def explains(*chains):
         raise SamplerError("no model")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(generate, "complete", complete)
+        patch.setattr("samplers_trace.explain.command.complete", complete)
         cli.main(["explain", *(f"--chain={chain}" for chain in chains), "a prompt"])
     return bool(asked)
 
@@ -438,8 +440,16 @@ TRTLLM = {
 
 PROBES = CHAINS | GENERATION | SETTINGS | GRAMMARS | TRACES | SERVERS | TRTLLM
 
-# These need an engine of their own, or are bounds on llguidance's work that no input meets exactly.
+# These need an engine of their own, or are bounds on memory and work that no input meets exactly.
 ELSEWHERE = {
+    ("Working memory of a batch on a device", "512 MiB"): (
+        "core/tests/test_budget.py",
+        "test_array_at_2048_rows",
+    ),
+    ("Each cache of chains: parsed, compiled for a tokenizer, and read from requests", "32 MiB"): (
+        "core/tests/test_slots.py",
+        "test_the_caches_stay_within_their_bounds",
+    ),
     ("CPU time to compile in the child process", "0.4 s"): (
         "plugins/grammars/tests/test_refusals.py",
         "test_what_would_take_llguidance_minutes_is_refused",

@@ -90,6 +90,6 @@ def test_the_page_gives_the_parts_that_run_on_each_python():
 
 def test_the_workflow_runs_every_part():
     jobs = yaml.safe_load((ROOT / ".github/workflows/test.yml").read_text("utf-8"))["jobs"]
-    usual, *slow = jobs["linux"]["strategy"]["matrix"]["part"]
-    assert (usual, slow) == ("", [part.name for part in matrix.SLOW])
+    parts = jobs["linux"]["strategy"]["matrix"]["part"]
+    assert parts == ["", "quick", "engines", *(part.name for part in matrix.SLOW)]
     assert set(jobs["macos"]["strategy"]["matrix"]["part"]) <= set(matrix.PARTS)
