@@ -13,6 +13,7 @@ import pytest
 
 import oracle
 from samplers import hooks
+from samplers.chain.registry import known_samplers
 
 from .cases import LOOP
 from .driver import Request
@@ -45,8 +46,11 @@ def visible():
     """To this process, as if it had been there from the start."""
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder())
-        for name in "_manager", "samplers":
-            patch.setattr(hooks, name, functools.cache(getattr(hooks, name).__wrapped__))
+        patch.setattr(hooks, "_manager", functools.cache(hooks._manager.__wrapped__))
         for name in "root_p", "root_p_by_hand":
             patch.setitem(oracle.RULES, name, root_p)
-        yield
+        known_samplers.cache_clear()
+        try:
+            yield
+        finally:
+            known_samplers.cache_clear()

@@ -169,7 +169,7 @@ def test_only_the_default_chain_loses_dry_under_a_grammar(command, monkeypatch, 
     ("content", "message"),
     [
         (None, "No such file"),
-        (b"\xff{", "decode"),
+        (b"\xff{", "Not Unicode text"),
         (b" " * 2**21, "1 MiB"),
         (b"{", "json_schema"),
         (b'{"type": "array", "uniqueItems": true}', "uniqueItems"),

@@ -149,7 +149,7 @@ def test_a_chat_with_a_grammar_takes_its_switches_along(app):
     [
         ({"samplers": "xtc(1)", "use_beam_search": True}, "beam search"),
         ({"guided_json": {"type": "object"}, "guided_grammar": "root"}, "second constraint"),
-        ({"mirostat": 2}, "speculative drafts"),
+        ({"mirostat": 2}, "speculative decoding"),
     ],
 )
 def test_refusals(app, body, message):

@@ -57,12 +57,20 @@ def attend(
         output[first:end] = mixed[0].transpose(0, 1)
 
 
+def top_k_top_p(logits, k, p):
+    """Cut the logits in place, by vLLM's own torch form of this kernel."""
+    from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
+
+    logits.copy_(apply_top_k_top_p_pytorch(logits, k, p, allow_cpu_sync=True))
+
+
 KERNELS = {
     "init_cpu_memory_env": nothing,
     "get_scheduler_metadata": nothing,
     "compute_slot_mapping_kernel_impl": slot_mapping,
     "cpu_attn_reshape_and_cache": store,
     "cpu_attention_with_kv_cache": attend,
+    "cpu_topk_topp_exact": top_k_top_p,
     "greedy_argmax": lambda logits: logits.argmax(dim=-1),
 }
 
