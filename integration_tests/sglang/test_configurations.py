@@ -108,7 +108,7 @@ class TestSpeculation(Configuration):
 
     def test_a_chain_with_memory_is_refused(self, other):
         response = other.post(Request(""), **asking("mirostat()"))
-        assert (response.status_code, "speculative drafts" in response.text) == (400, True)
+        assert (response.status_code, "speculative decoding" in response.text) == (400, True)
 
 
 class TestTensorParallel(Configuration):
