@@ -168,7 +168,7 @@ _TRITON_SAMPLE = [
 ]
 _TRITON_ALL = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
 _CORE = f"core/tests {_without(*_TRITON_ALONE, *_TRITON_COMPILED)}"
-_NEED_TORCH = ["budget", "calls", "masks", "mlx", "no_sync", "transformers_processors"]
+_NEED_TORCH = ["budget", "calls", "masks", "mlx", "no_sync", "toolkit", "transformers_processors"]
 _TRACE_NEEDS_TORCH = ["explain", "loggers", "report"]
 _WITHOUT_TORCH = " ".join(
     [

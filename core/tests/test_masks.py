@@ -280,3 +280,20 @@ def test_from_a_device_history_one_small_read_brings_the_new_tokens(monkeypatch)
         result = batch.process(torch.zeros(8, 2000), history=history)
     assert reads == [(2, 18)]  # only the constrained rows, and not their thousand tokens
     assert live(result)[0] == [1003, 1004, 1005]
+
+
+def test_a_device_history_is_compared_in_slices_that_fit_the_budget(monkeypatch):
+    monkeypatch.setattr(ops_for(torch.zeros(1)), "on_host", False)
+    monkeypatch.setattr("samplers.batch.masks.outputs.FALLBACK_BYTES", 48 * 256)
+    reads, tolist = [], torch.Tensor.tolist
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda x: reads.append(len(x)) or tolist(x))
+    batch = Batch(backend="array")
+    for key in range(5):
+        batch.add(key, Climb(200))
+    for length in 3, 9, 100, 101, 120, 50:
+        reads.clear()
+        ends = length + torch.arange(5)
+        history = History(torch.arange(150).repeat(5, 1), prompt_ends=1, ends=ends)
+        result = batch.process(torch.zeros(5, 200), history=history)
+        assert length != 101 or reads == [2, 2, 1]
+        assert [row[0] for row in live(result)] == list(range(length, length + 5))

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers.arrays import Array, Ops
+from samplers.errors import SamplerError
 from samplers.history import FullHistory
 
 Slots = NDArray[np.int64]
@@ -95,7 +96,8 @@ class PackedRows(Rows):
     """The rows of an engine that has slots of its own, as its index arrays describe them.
 
     A request's rows are adjacent. The first was fed its last stored token, and each later one a
-    draft. The arrays are int32 or int64, and lie on the logits' device unless they are NumPy's.
+    draft. Build one for each step. The arrays are int32 or int64: `request_slots` and `max_lengths`
+    are NumPy's, and the others are torch's, on the logits' device.
     """
 
     tokens: Array
@@ -121,13 +123,30 @@ class PackedRows(Rows):
 
     def __post_init__(self) -> None:
         rows, requests = self.positions.shape[0], len(self.request_slots)
-        self._counts: Any = rows // requests
+        self._counts: Any = rows // max(requests, 1)
         if rows == requests:
             self.slots = self.request_slots
         elif rows == requests * self.most_rows:
             self.slots = self.request_slots.repeat(self.most_rows)
         else:
             self.slots = None
+
+    def check(self, rows: int, slot_count: int) -> None:
+        """Refuse what the host can see to be wrong, for so many rows of logits and slots."""
+        for name in "device_slots", "input_ids", "positions", "draft_counts":
+            array = getattr(self, name)
+            if isinstance(array, np.ndarray) or array.shape != (rows,):
+                raise SamplerError(
+                    f"{name} must be a tensor with an entry for each of the {rows} rows of logits."
+                )
+        requests = len(self.request_slots)
+        if not requests <= rows <= requests * self.most_rows:
+            raise SamplerError(
+                f"{requests} requests cannot have {rows} rows if most_rows is {self.most_rows}."
+            )
+        slot_count = min(slot_count, self.prompt_lengths.shape[0])
+        if requests and self.request_slots.astype(np.uint64).max() >= slot_count:
+            raise SamplerError(f"request_slots must be from 0 to {slot_count - 1}.")
 
     @property
     def requests(self) -> Slots:
@@ -148,7 +167,10 @@ class PackedRows(Rows):
 
     def with_host_slots(self) -> Rows:
         if self.slots is None:
-            self.slots = np.array(self.device_slots.tolist(), np.int64)
+            slots = self.device_slots.tolist()
+            if set(slots) != set(self.request_slots.tolist()):
+                raise SamplerError("device_slots and request_slots must name the same slots.")
+            self.slots = np.array(slots, np.int64)
             self._counts = np.bincount(self.slots)[self.request_slots]
         return self
 

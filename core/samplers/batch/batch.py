@@ -146,7 +146,7 @@ class Batch:
     ) -> Any:
         """Run each row's chain and draw a token id from the result, as `process` and `draw` would.
 
-        With `write=False` it draws the same tokens sooner, and leaves any values in `logits`.
+        With `write=False` it draws the same tokens sooner, and `logits` is left undefined.
         """
         return self._step((PROCESS if write else RUN) | DRAW, logits, keys, drafts, history)
 

@@ -114,7 +114,9 @@ class Stepper:
     def reserve(self, logits: Array) -> None:
         """Take now the working memory for any step on such logits."""
         xp = self.prepare(logits)
-        if len(logits) and not xp.on_host:
+        if not len(logits):
+            raise SamplerError("reserve needs logits with at least one row.")
+        if not xp.on_host:
             self._workspace.release()
             self._runner.reserve()
             self._workspace.reserve(xp)

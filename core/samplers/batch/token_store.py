@@ -118,6 +118,9 @@ class TokenStore:
 
     def _upload(self, xp: Ops, slots: Slots, table: Any) -> tuple[Any, Any]:
         """Return the tokens and `table` on the device. One copy takes it a usual step's news."""
+        if not len(slots):
+            sent = xp.upload(table)
+            return sent[:0], sent
         mirror = self._mirror_on(xp)
         for slot in set(slots[self._ends[slots] - self._uploaded[slots] > _LONG_RUN].tolist()):
             run = slice(self._uploaded_of[slot], self._end_of[slot])

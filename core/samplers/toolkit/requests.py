@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from samplers.batch.compiling import EndTokens
-from samplers.chain import Chain
 from samplers.errors import SamplerError
+from samplers.reading import ChainLike, parse
 from samplers.vocabulary import Vocabulary, known_end_tokens
 from samplers.vocabulary.token_index import index_of
 
@@ -22,12 +22,12 @@ def vocabulary_size(tokenizer: Any) -> int:
     return index_of(tokenizer).size
 
 
-def refuse_memory(chains: Iterable[Chain], obstacle: str, fix: str | None = None) -> None:
+def refuse_memory(chains: Iterable[ChainLike], obstacle: str, fix: str | None = None) -> None:
     """Refuse any chain with memory, which `obstacle`, such as beam search, would corrupt.
 
     `fix` says how to do without the obstacle, if the caller can.
     """
-    if any(chain.has_memory for chain in chains):
+    if any(parse(chain).has_memory for chain in chains):
         advice = f"{fix}, or take" if fix else "Take"
         raise SamplerError(
             f"mirostat and adaptive_p remember their earlier draws, so they cannot run under "

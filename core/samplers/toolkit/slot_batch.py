@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from samplers.backends.interface import DRAW, PROCESS
+import numpy as np
+
+from samplers.backends.interface import DRAW, PROCESS, RUN
 from samplers.backends.rows import PackedRows
 from samplers.batch.compiling import EndTokens
 from samplers.batch.step import Stepper
@@ -29,27 +31,27 @@ class SlotBatch:
     ) -> None:
         """Start a request in place of the slot's last. If it is refused, the slot is vacant."""
         self.clear(slot)
-        self._stepper.add(slot, chain, seed, end_tokens, None)
+        self._stepper.add(int(slot), chain, seed, end_tokens, None)
 
     def clear(self, slot: int) -> None:
         """Make a slot vacant."""
-        if not 0 <= slot < self._size:
-            raise SamplerError(f"A slot must be from 0 to {self._size - 1}; got {quote(slot)}.")
+        if not isinstance(slot, int | np.integer) or not 0 <= slot < self._size:
+            raise SamplerError(
+                f"A slot must be an integer from 0 to {self._size - 1}; got {quote(slot)}."
+            )
         if slot in self:
             self._stepper.clear(slot)
 
     def process(self, logits: Any, rows: PackedRows) -> Any:
-        """As `Batch.process`."""
-        self._stepper.prepare(logits)
-        return self._stepper.run(PROCESS, logits, rows)
+        """Run each row's chain, as `Batch.process` does."""
+        return self._step(PROCESS, logits, rows)
 
-    def sample(self, logits: Any, rows: PackedRows) -> Any:
-        """As `Batch.sample`, but a row with no live token always draws -1."""
-        self._stepper.prepare(logits)
-        return self._stepper.run(PROCESS | DRAW, logits, rows)
+    def sample(self, logits: Any, rows: PackedRows, *, write: bool = True) -> Any:
+        """Run each row's chain and draw, as `Batch.sample` does. A dead row always draws -1."""
+        return self._step((PROCESS if write else RUN) | DRAW, logits, rows)
 
     def reserve(self, logits: Any) -> None:
-        """As `Batch.reserve`."""
+        """Take all the device memory that a step can need, as `Batch.reserve` does."""
         self._stepper.reserve(logits)
 
     def __contains__(self, slot: int) -> bool:
@@ -57,3 +59,10 @@ class SlotBatch:
 
     def __len__(self) -> int:
         return len(self._stepper.compiled)
+
+    def _step(self, task: int, logits: Any, rows: PackedRows) -> Any:
+        xp = self._stepper.prepare(logits)
+        rows.check(self._stepper.row_count, self._size)
+        if not self._stepper.row_count:
+            return xp.zeros(0, "int64") if task & DRAW else logits
+        return self._stepper.run(task, logits, rows)

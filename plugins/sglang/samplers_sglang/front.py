@@ -42,7 +42,7 @@ class Front:
     def __init__(self, manager: Any) -> None:
         tokenizer, model = manager.tokenizer, manager.model_config
         self._intake, self._tokenizer = Intake(_TRUNCATION, **_configured()), tokenizer
-        warm_up_chains(tokenizer)
+        warm_up_chains(tokenizer)  # reads the tokenizer now, so that no request waits for that
         self._vocab = len(tokenizer) if hasattr(tokenizer, "__len__") else model.vocab_size
         self._model_fields = model.get_default_sampling_params()
         self._has_drafts = bool(get_spec().speculative_algorithm)

@@ -102,14 +102,20 @@ class Books:
 
     def flush(self) -> None:
         """Finish the calls of `update`. It must come before a step."""
-        if len(self._newest) > _FEW:
-            self.batch.extend_all(list(self._newest.values()), list(self._newest))
-        else:
-            for key, token in self._newest.items():
-                self.batch.extend(key, [token])
-        self._newest.clear()
+        newest, self._newest = self._newest, {}
+        try:
+            if len(newest) > _FEW:
+                self.batch.extend_all(list(newest.values()), list(newest))
+            else:
+                for key, token in newest.items():
+                    self.batch.extend(key, [token])
+        except BaseException:
+            for key in newest:  # each is built anew from its tokens, and so fails alone
+                self.forget(key)
+            raise
 
     def forget(self, key: Key) -> None:
+        self._newest.pop(key, None)
         if entry := self._entries.pop(key, None):
             self.batch.remove(key)
             self._tokens_held -= entry.length

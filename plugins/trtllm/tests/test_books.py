@@ -174,3 +174,17 @@ def test_on_a_device_a_dead_row_ends_its_request(monkeypatch, neighbour):
 def test_a_bad_map_is_refused_when_it_is_built(chains, options, message):
     with pytest.raises(SamplerError, match=message):
         logits_post_processor_map(chains, None, **options)
+
+
+def test_a_token_that_cannot_be_stored_ends_its_request_alone():
+    callback = BatchedPostProcessor(COUNTS, None, end_tokens=[END])
+
+    def step(token_ids):
+        logits = [torch.zeros(1, 1, VOCAB) for _ in token_ids]
+        callback(list(token_ids), logits, [[tokens] for tokens in token_ids.values()], None)
+        return [row.flatten().tolist() for row in logits]
+
+    step({1: [1], 2: [1]})
+    with pytest.warns(Warning, match="being ended"):
+        assert step({1: [1, 2], 2: [1, 2**70]})[0] == [0, 0, -1, 0, 0, 0, 0, 0]
+    assert step({3: [1]}) == [[0] * VOCAB]

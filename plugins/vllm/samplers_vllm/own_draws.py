@@ -55,7 +55,7 @@ class OwnDraws:
         self._collect()
         extended = [self._catch_up(slots[row], int(rows.max_lengths[row])) for row in ours]
         rows.outputs, places = self.outputs, to_device(logits, np.array(ours))
-        tokens = batch.sample(logits, rows)[places]
+        tokens = batch.sample(logits, rows, write=len(ours) < len(slots))[places]
         self._pending = _Pending(Download(tokens), extended)
         return force(tokens, logits, places)
 

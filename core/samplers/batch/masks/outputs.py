@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from samplers.arrays import Array, Ops
+from samplers.backends.workspace import FALLBACK_BYTES
 from samplers.history import PER_ROW, FullHistory
 
 Change = tuple[int, list[int]]  # how many tokens stay, and those that follow them
 
 _WINDOW = 16  # new tokens for each row in a step's one read; more take a second
+_BYTES_PER_TOKEN = 48  # of the temporaries that compare a row
 
 
 def change_to(output: Any, seen: Any) -> Change:
@@ -38,6 +41,25 @@ def outputs_on_host(history: FullHistory, rows: Sequence[int]) -> Iterator[Any]:
 class DeviceOutputs:
     """Compares the outputs on the device, so that only the new tokens travel."""
 
+    def __init__(self, xp: Ops) -> None:
+        self.xp = xp
+        self._slices: dict[tuple[int, int], _Slice] = {}  # by their first row and their size
+
+    def changes(self, history: FullHistory, seen: Sequence[Any]) -> list[Change]:
+        """Return how each row's output differs from what was seen of it, a slice at a time."""
+        widest = 1 << (max(map(len, seen)) + _WINDOW).bit_length()
+        size = max(FALLBACK_BYTES // (_BYTES_PER_TOKEN * widest), 1)
+        keys = [(start, size) for start in range(0, len(seen), size)]
+        self._slices = {key: self._slices.get(key) or _Slice(self.xp) for key in keys}
+        changes = []
+        for (start, _), part in self._slices.items():
+            rows = slice(start, start + size)
+            fields = {name: getattr(history, name)[rows] for name in PER_ROW}
+            changes += part.changes(dataclasses.replace(history, **fields), seen[rows])
+        return changes
+
+
+class _Slice:
     def __init__(self, xp: Ops) -> None:
         self.xp = xp
         self._last: Array = None  # the outputs as the last call found them
