@@ -16,6 +16,7 @@ def load_driver() -> ctypes.CDLL:
     library, source = f"{folder}/libcuda.so.1", Path(__file__).with_name("fake_cuda.c")
     flags = ["-O2", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
     subprocess.run(["cc", *flags, "-o", library, source], check=True)
+    os.symlink(library, f"{folder}/libcuda.so")  # the name by which Triton 3.5 links to it
     os.environ["TRITON_LIBCUDA_PATH"] = folder
     return ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 

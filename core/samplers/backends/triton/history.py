@@ -46,9 +46,7 @@ class Locator:
         if hosted:
             packed.update(self._upload(hosted))
         slot_count, capacity = history.tokens.shape
-        strides = (
-            history.tokens.stride() if "tokens" in in_place and reads_tokens else (capacity, 1)
-        )
+        strides = history.tokens.stride() if in_place.get("tokens") else (capacity, 1)
         tokens = packed["tokens"], *strides, slot_count, capacity, packed["drafts"]
         slots, starts, *positions = map(packed.__getitem__, PER_ROW)
         tokens = *tokens, history.drafts.shape[0], slots, starts
