@@ -1,12 +1,14 @@
 """Runs the library on one backend, array library and dtype, with NumPy float64 on either side.
 
 Under `TRITON_INTERPRET=1` the only runners are those of the `triton` backend, on CPU tensors.
-Otherwise they are the other backends on the host, joined by `triton` and `array` on a CUDA device,
-and by `array` on MLX where that is installed.
+Under `ci/emulate` they are those of `cuda`, likewise. Otherwise they are the other backends on the
+host, joined by `triton`, `cuda` and `array` on a CUDA device, and by `array` on MLX where that is
+installed.
 """
 
 import dataclasses
 import os
+import sys
 from importlib.util import find_spec
 
 import numpy as np
@@ -16,8 +18,10 @@ import samplers
 from samplers import hooks
 
 LIBRARIES = {"numpy": ("float32", "float16"), "torch": ("float32", "float16", "bfloat16")}
+GPU_BACKENDS = "triton", "cuda"
 HAS_NUMBA, HAS_TRITON = find_spec("numba") is not None, find_spec("triton") is not None
 INTERPRETED = HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
+EMULATED = "emulator" in getattr(sys.modules.get("sitecustomize"), "MODULES", ())
 HAS_MLX, HAS_TORCH = find_spec("mlx") is not None, find_spec("torch") is not None
 
 if HAS_TORCH:
@@ -43,12 +47,12 @@ class Runner:
         return self.device == "cpu" and self.library != "mlx"
 
     def sized(self, usual, slow):
-        """A size or a count. Triton's interpreter, and MLX on a CPU, get the smaller."""
-        return slow if INTERPRETED or self.library == "mlx" else usual
+        """A size or a count. Triton's interpreter, the emulator and MLX get the smaller."""
+        return slow if INTERPRETED or EMULATED or self.library == "mlx" else usual
 
     def using(self, library, dtype):
         """This runner in another dtype, and in another library if it can take that."""
-        is_bound = self.backend == "triton" or not self.on_host
+        is_bound = self.backend in GPU_BACKENDS or not self.on_host
         return dataclasses.replace(self, library=self.library if is_bound else library, dtype=dtype)
 
     def logits(self, values):
@@ -129,13 +133,15 @@ def _places():
     """Each (backend, library, device) to test."""
     if INTERPRETED:
         return [("triton", "torch", "cpu")]
+    if EMULATED:
+        return [("cuda", "torch", "cpu")]
     libraries = [library for library in LIBRARIES if library != "torch" or HAS_TORCH]
-    on_host = [b for b in hooks.backends() if b != "triton" and (b != "cpu" or HAS_NUMBA)]
+    on_host = [b for b in hooks.backends() if b not in GPU_BACKENDS and (b != "cpu" or HAS_NUMBA)]
     places = [(backend, library, "cpu") for backend in on_host for library in libraries]
     if HAS_MLX:
         places.append(("array", "mlx", "cpu"))
     if HAS_TORCH and torch.cuda.is_available():
-        places.append(("array", "torch", "cuda"))
+        places += [("array", "torch", "cuda"), ("cuda", "torch", "cuda")]
         if HAS_TRITON:
             places.append(("triton", "torch", "cuda"))
     return places

@@ -101,7 +101,7 @@ def test_an_evaluated_step_leaves_nothing_pending(chain):
     for _ in range(5):
         batch.extend(0, batch.sample(lazy(1, 256)).tolist())
         state, masks = batch._stepper._workspace.draw_state, batch._stepper._mask_table
-        kept = state._positions, state._numbers, batch._store._mirror[1], masks._table
+        kept = state._positions, state._numbers, batch._store._mirror._tokens, masks._table
         assert not pending(*(array for array in kept if array is not None))
 
 

@@ -25,7 +25,8 @@ triton = pytest.importorskip("triton", reason="Triton is not installed")
 
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from samplers.backends.triton import launcher, runner, self_check  # noqa: E402
+from samplers.backends import self_check  # noqa: E402
+from samplers.backends.triton import launcher, runner  # noqa: E402
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 KERNELS = set(runner.KERNELS)
@@ -154,7 +155,7 @@ def test_only_the_aligned_variant_assumes_anything_of_a_steps_arguments(gpu):
 
 
 def keys_of_the_self_check(gpu, logits):
-    self_check.find_fault(ops_for(logits), logits)  # it finds one, since nothing runs
+    self_check.find_fault(runner.TritonRunner, ops_for(logits), logits)  # nothing runs
     keys = gpu.take_keys()
     assert sorted(name for name, *_ in keys) == sorted(kernel.__name__ for kernel in KERNELS)
     return keys

@@ -16,7 +16,8 @@ from pydantic.dataclasses import dataclass
 import samplers
 from samplers import SamplerError, backends, hooks, primitives
 from samplers.arrays import ops_for
-from samplers.backends import triton_support
+from samplers.backends import faults, triton_support
+from samplers.backends.self_check import PROGRAMS, find_fault, inputs
 
 interpreted = pytest.mark.skipif(
     os.environ.get("TRITON_INTERPRET") != "1" or not importlib.util.find_spec("triton"),
@@ -29,7 +30,8 @@ HOST = ops_for(torch.zeros(1))
 
 @pytest.fixture(autouse=True)
 def _nothing_is_checked_yet(monkeypatch):
-    monkeypatch.setattr(triton_support, "_faults", {})
+    monkeypatch.setattr(faults, "_checked", {})
+    monkeypatch.setattr(faults, "_reported", set())
 
 
 def choose(name=None, dtype=torch.float32):
@@ -60,16 +62,14 @@ def assert_falls_back(reason):
     ids=str,
 )
 def test_the_self_check_passes(dtype, vocab):
-    from samplers.backends.triton.self_check import find_fault
+    from samplers.backends.triton.runner import TritonRunner
 
-    assert find_fault(HOST, torch.empty(1, vocab, dtype=dtype)) is None
+    assert find_fault(TritonRunner, HOST, torch.empty(1, vocab, dtype=dtype)) is None
 
 
 @interpreted
 @pytest.mark.parametrize("vocab", [32_000, 151_936])
 def test_every_step_of_the_self_check_shows_in_its_result(vocab):
-    from samplers.backends.triton.self_check import PROGRAMS, inputs
-
     values, tokens = inputs(vocab)
 
     def run(steps):
@@ -150,14 +150,12 @@ def test_an_interrupted_step_does_not_spoil_the_next(monkeypatch):
 
 @interpreted
 def test_the_self_check_has_every_primitive_that_the_kernels_run():
-    from samplers.backends.triton.self_check import PROGRAMS
-
     checked = {type(step) for steps in PROGRAMS for step in steps}
     assert checked == primitives.KINDS.keys() - set(hooks.backends()["triton"].lacks)
 
 
 def test_a_missing_triton_falls_back(monkeypatch):
-    monkeypatch.setitem(sys.modules, "samplers.backends.triton.self_check", None)
+    monkeypatch.setitem(sys.modules, "samplers.backends.triton.runner", None)
     assert_falls_back("needs Triton 3.5 or later")
 
 

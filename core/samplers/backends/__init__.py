@@ -1,10 +1,11 @@
 """How primitives run. This module registers the built-in backends and chooses among all."""
 
+import os
 from collections.abc import Callable
 
 from samplers import hooks
 from samplers.arrays import Array, Ops, dtype_name
-from samplers.backends import triton_support
+from samplers.backends import faults, triton_support
 from samplers.backends.interface import Backend, Runner
 from samplers.backends.workspace import Workspace
 from samplers.errors import SamplerError, quote, suggestion
@@ -16,25 +17,44 @@ def register_backends(register: Callable[..., None]) -> None:
     register("array", Backend(_start_array, refusal=lambda xp, logits: None, priority=0))
     register("cpu", Backend(_start_cpu, _cpu_refusal, priority=2, lacks=(Call,)))
     register("triton", Backend(_start_triton, triton_support.refusal, 1, (Call, KeepCurvature)))
+    # It ranks under `array`, and so runs only by name, until its kernel has passed `ci/gpu`.
+    register("cuda", Backend(_start_cuda, _cuda_refusal, -1, (Call, KeepCurvature), True))
 
 
-def check_name(name: str | None) -> None:
+def chosen_name(name: str | None) -> str | None:
+    """Return the name that is given or, for None, any in `SAMPLERS_BACKEND`. It must be known."""
+    source = "" if name is not None else " in SAMPLERS_BACKEND"
+    name = name if name is not None else os.environ.get("SAMPLERS_BACKEND") or None
     if name is not None and (not isinstance(name, str) or name not in hooks.backends()):
         raise SamplerError(
-            f"Unknown backend {quote(name)}.{suggestion(name, hooks.backends())} "
-            f"Use {', '.join(hooks.backends())}, or None for the fastest."
+            f"Unknown backend {quote(name)}{source}.{suggestion(name, hooks.backends())} "
+            f"Use {', '.join(hooks.backends())}, or {'none' if source else None} for the fastest."
         )
+    return name
 
 
 def choose(name: str | None, xp: Ops, logits: Array) -> Backend:
     """Return the backend of that name, or for None the fastest that takes these logits."""
     known: dict[str, Backend] = hooks.backends()
     if name is None:
-        ranked = sorted(known.values(), key=lambda backend: -backend.priority)
-        return next(backend for backend in ranked if not backend.refusal(xp, logits))
+        return known[_fastest(known, xp, logits)]
     if reason := known[name].refusal(xp, logits):
-        raise SamplerError(f"The {name} backend {reason}. Pass backend=None to use one that can.")
+        is_from_variable = name == os.environ.get("SAMPLERS_BACKEND")
+        fix = "Unset SAMPLERS_BACKEND" if is_from_variable else "Pass backend=None"
+        raise SamplerError(f"The {name} backend {reason}. {fix} to use one that can.")
     return known[name]
+
+
+def _fastest(known: dict[str, Backend], xp: Ops, logits: Array) -> str:
+    broken = {}
+    for name in sorted(known, key=lambda name: -known[name].priority):
+        if not (reason := known[name].refusal(xp, logits)):
+            break
+        if isinstance(reason, faults.Fault):
+            broken[name] = reason
+    for other, fault in broken.items():
+        faults.warn_of(fault, other, name, logits.device)
+    return name
 
 
 def _start_array(xp: Ops, logits: Array, workspace: Workspace) -> Runner:
@@ -53,6 +73,18 @@ def _start_triton(xp: Ops, logits: Array, workspace: Workspace) -> Runner:
     from samplers.backends.triton.runner import TritonRunner
 
     return TritonRunner(xp, logits, workspace)
+
+
+def _start_cuda(xp: Ops, logits: Array, workspace: Workspace) -> Runner:
+    from samplers.backends.cuda.runner import CudaRunner
+
+    return CudaRunner(xp, logits, workspace)
+
+
+def _cuda_refusal(xp: Ops, logits: Array) -> str | None:
+    from samplers.backends.cuda.support import refusal
+
+    return refusal(xp, logits)
 
 
 def _cpu_refusal(xp: Ops, logits: Array) -> str | None:

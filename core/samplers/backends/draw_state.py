@@ -9,6 +9,7 @@ from samplers.history import FullHistory
 from samplers.primitives import Draw
 
 DEPTH = 256  # entries in a ring: the next position, and those that a request can go back to
+LARGEST_START = 1e38
 _NO_RING = 0  # takes the writes that must not count
 
 
@@ -78,4 +79,4 @@ class DrawState:
 
 def start_of(step: Draw) -> float:
     """Return a `Draw`'s first number, held within float32."""
-    return min(step.start, 1e38)
+    return min(step.start, LARGEST_START)

@@ -41,6 +41,7 @@ class Masks(NamedTuple):
     entries: Array
     rows: Array
     end_tokens: Array
+    is_last: bool = True  # of the parts in which a step's masks come
 
 
 class Runner(Protocol):
@@ -66,6 +67,7 @@ class Backend(NamedTuple):
     refusal: Callable[[Ops, Array], str | None]  # why it cannot take these logits, if it cannot
     priority: int  # the highest that takes the logits is the default
     lacks: tuple[type, ...] = ()  # the primitives that `array` must run for it
+    takes_separate_rows: bool = False  # as its logits, to be read and written where they lie
 
 
 def with_room(table: Any, slots: int, filler: Any = 0) -> Any:

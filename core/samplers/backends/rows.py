@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers.arrays import Array, Ops
+from samplers.backends.token_mirror import TokenMirror
 from samplers.errors import SamplerError
 from samplers.history import FullHistory
 
@@ -77,18 +78,54 @@ class Rows:
 
 
 class StoredRows(Rows):
-    """Rows on the host whose history has an entry for each slot, so that a step copies nothing."""
+    """A batch's own rows. Their history has an entry for each slot, so a step copies nothing."""
 
-    def __init__(self, slots: Slots, by_slot: FullHistory, outputs: Outputs) -> None:
-        self.slots, self.by_slot, self.outputs = slots, by_slot, outputs
+    def __init__(
+        self, slots: Slots, by_slot: FullHistory, outputs: Outputs, mirror: TokenMirror
+    ) -> None:
+        self.slots, self.by_slot, self.outputs, self.mirror = slots, by_slot, outputs, mirror
+        self.host_tokens = by_slot.tokens
 
     def history(self, xp: Ops) -> FullHistory:
+        if xp.on_host:
+            return self._on_host()
+        mirror, key = self.mirror, None if self.drafts else (xp, self.slots.tobytes())
+        if key is None or mirror.last is None or mirror.last[0] != key:
+            mirror.last = key, *mirror.send(xp, self.by_slot, self.slots, self._on_host())
+        _, history, self.device_slots = mirror.last
+        return history
+
+    def longest(self, good_enough: float = math.inf) -> int:
+        stored = self.by_slot
+        if stored.max_length <= good_enough:
+            return stored.max_length
+        return int((stored.ends[self.slots] - stored.starts[self.slots]).max())
+
+    def _on_host(self) -> FullHistory:
         history = self.by_slot.select(self.slots)
         history.max_length = history.ends - history.starts
         return history
 
+
+class DraftedRows(StoredRows):
+    """A batch's own rows, each with drafts."""
+
+    drafts: Sequence[Any]
+
+    def flat_drafts(self) -> tuple[Slots, Slots]:
+        """Return the drafts end to end, and the bounds between those of the rows."""
+        bounds = np.cumsum([0, *map(len, self.drafts)])
+        return np.frombuffer(b"".join(self.drafts), np.int64), bounds
+
     def longest(self, good_enough: float = math.inf) -> int:
-        return self.by_slot.max_length
+        drafted = max(map(len, self.drafts))
+        return super().longest(good_enough - drafted) + drafted
+
+    def _on_host(self) -> FullHistory:
+        history, (drafts, bounds) = super()._on_host(), self.flat_drafts()
+        history.drafts, history.draft_starts, history.draft_ends = drafts, bounds[:-1], bounds[1:]
+        history.max_length, history.constants = history.max_length + np.diff(bounds), {"slots": 0}
+        return history
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)

@@ -181,15 +181,14 @@ class Batch:
             slots = self._slots_of(keys)
         if (count := len(slots)) != self._stepper.row_count:
             raise SamplerError(
-                f"logits has {len(logits)} rows for {count} requests. "
+                f"logits has {logits.shape[0]} rows for {count} requests. "
                 "Pass keys= to name the request of each row."
             )
         if not count:
             return xp.zeros(0, "int64") if task & DRAW else logits
+        rows: Rows
         if history is None:
-            rows = self._store.rows(
-                xp, slots, None if drafts is None else _as_drafts(drafts, count)
-            )
+            rows = self._store.rows(slots, None if drafts is None else _as_drafts(drafts, count))
         elif drafts is None:
             rows = Rows(slots, self._check_history(history, count))
         else:

@@ -104,7 +104,7 @@ class _Step:
         copies = np.flatnonzero([entry.program.mask is not None for entry in entries])
         if self.masks is None or not len(copies):
             return []
-        table, places, rows, end_tokens = self.masks
+        table, places, rows, end_tokens, _ = self.masks
         own = np.flatnonzero(rows == row)[:1]
         return [Masks(table[places[own]], 0 * copies, copies, end_tokens[own].repeat(len(copies)))]
 

@@ -38,7 +38,7 @@ class SegmentedRunner:
     """A `Runner` for any program."""
 
     def __init__(self, backend: Backend, xp: Ops, logits: Array, workspace: Workspace) -> None:
-        self._backend, self._xp, self._workspace = backend, xp, workspace
+        self.backend, self._xp, self._workspace = backend, xp, workspace
         self.whole = backend.start(xp, logits, workspace)
         self.segments: dict[int, list[Entry]] = {}  # of the slots whose programs are split
         self._is_split = np.zeros(0, bool)
@@ -100,7 +100,7 @@ class SegmentedRunner:
             runner = (
                 ArrayRunner(self._xp, like, self._workspace, budget)
                 if turn % 2
-                else self._backend.start(self._xp, like, self._workspace)
+                else self.backend.start(self._xp, like, self._workspace)
             )
             entries = {slot: (own[turn:] or [VACANT])[0] for slot, own in self.segments.items()}
             self._turns.append((runner, entries))
@@ -115,7 +115,7 @@ class SegmentedRunner:
     def _segments_of(self, program: Program) -> list[Program]:
         """Return a program's mask and then its segments, or nothing if it need not be split."""
         if (found := self._split.get(program)) is None:
-            found = self._split[program] = _split(program, self._backend.lacks)
+            found = self._split[program] = _split(program, self.backend.lacks)
         return found
 
 

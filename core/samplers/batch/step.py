@@ -11,6 +11,7 @@ from samplers.arrays import Array, Ops, ops_for
 from samplers.backends.interface import RUN, VACANT, Entry, Masks
 from samplers.backends.randomness import key_of
 from samplers.backends.rows import Rows
+from samplers.backends.separate import SeparateRows
 from samplers.backends.workspace import Workspace
 from samplers.batch.compiling import Compiled, EndTokens, compile
 from samplers.batch.masks.masker import Masker
@@ -30,7 +31,7 @@ class Stepper:
     def __init__(self, tokenizer: Any, backend: str | None) -> None:
         if tokenizer is not None:
             check_tokenizer(tokenizer)
-        backends.check_name(backend)
+        backend = backends.chosen_name(backend)
         self._tokenizer, self._backend, self._workspace = tokenizer, backend, Workspace()
         self.compiled: dict[int, Compiled] = {}  # for each slot that has a request
         self._entries: dict[int, Entry] = {}
@@ -77,6 +78,7 @@ class Stepper:
         except AttributeError:
             form = ()  # refused below
         if form != self._form:
+            logits = logits.like() if type(logits) is SeparateRows else logits
             is_known = form and len(form[0]) == 2 and (form[0][1], *form[1:]) == self._kind
             xp = self._xp if is_known else ops_for(logits)
             check_shape(logits)
@@ -95,6 +97,10 @@ class Stepper:
 
     def run(self, task: int, logits: Array, rows: Rows) -> Array:
         """Run one step on logits that `prepare` has just seen. The result is that of a `Runner`."""
+        is_separate = type(logits) is SeparateRows
+        if is_separate and not self._reads_in_place(logits):
+            self._gatherer.run(logits, lambda task, copy: self.run(task, copy, rows))
+            return logits
         masks: Iterable[Masks] = ()
         if task & RUN:
             xp, on_host = self._xp, None
@@ -105,7 +111,7 @@ class Stepper:
             # 2. The observers that are on see copies of their rows.
             if self._watch.requests:
                 self._watch.show(xp, logits, rows, on_host)
-            logits = xp.writable(logits)
+            logits = logits if is_separate else xp.writable(logits)
         # 3. The backend masks the rows, runs their programs and draws. Steps that it lacks go to
         # `array`, on copies of their rows.
         runner = self._runner
@@ -120,6 +126,17 @@ class Stepper:
             self._workspace.release()
             self._runner.reserve()
             self._workspace.reserve(xp)
+
+    def _reads_in_place(self, separate: SeparateRows) -> bool:
+        needs_one_array = self._runner.segments or self._watch.requests
+        is_able = self._runner.backend.takes_separate_rows and not needs_one_array
+        return is_able and separate.addresses is not None
+
+    @functools.cached_property
+    def _gatherer(self) -> Any:
+        from samplers.batch.gathering import Gatherer  # it imports torch
+
+        return Gatherer()
 
     def _assign(
         self, slot: int, entry: Entry, constraint: Constraint | None, watched: Watched | None

@@ -10,6 +10,7 @@ from samplers.arrays import Array, Ops
 from samplers.arrays.statistics import Statistics
 from samplers.backends.randomness import checked_seed
 from samplers.backends.rows import PackedRows
+from samplers.backends.separate import SeparateRows
 from samplers.batch.compiling import Compiled, EndTokens, Needs, compile
 from samplers.batch.observers import new_name
 from samplers.batch.token_store import as_tokens
@@ -35,6 +36,7 @@ __all__ = [
     "Observer",
     "Ops",
     "PackedRows",
+    "SeparateRows",
     "ShortText",
     "SlotBatch",
     "Snapshots",

@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 
-from samplers.toolkit import force, to_device, warn
+from samplers.toolkit import SeparateRows, warn
 from samplers_trtllm import streams
 from samplers_trtllm.books import Books, Key, Prompts
 from samplers_trtllm.job import Job
-from samplers_trtllm.stage import Stage
 
 _UNKNOWN = -1  # a draft token, which holds its place in the history and matches nothing
 
@@ -41,8 +40,7 @@ class Runner:
         with self._lock, streams.on_stream(stream_ptr, device), torch.inference_mode():
             if self._place != (place := streams.place_of(device)):
                 # Device memory stays with its stream, and all else can be built again.
-                self._books, self._stage = Books(self._tokenizer, self._prompts), Stage()
-                self._place = place
+                self._books, self._place = Books(self._tokenizer, self._prompts), place
             for _, logits, _, job in calls:
                 if job.fault:
                     _end(logits, job.end_tokens, job.fault)
@@ -62,8 +60,7 @@ class Runner:
 
     def _step(self, calls: Sequence[Call]) -> None:
         tensors = [logits for _, logits, _, _ in calls]
-        rows, batch = self._stage.gather(tensors), self._books.batch
-        if len(rows) == len(calls):
+        if sum(map(torch.Tensor.numel, tensors)) == len(calls) * tensors[0].shape[-1]:
             keys = [self._books.update(req_id, 0, job, ids[0]) for req_id, _, ids, job in calls]
             drafts, draws = None, [job.draws and len(ids) == 1 for _, _, ids, job in calls]
         else:
@@ -72,21 +69,11 @@ class Runner:
             )
         self._books.flush()
         self._books.evict(spared=len(keys))
-        if (size := max(job.size or 0 for _, _, _, job in calls)) and size < rows.shape[1]:
-            rows[:, size:].fill_(-math.inf)
-        if not any(draws):
-            batch.process(rows, keys, drafts=drafts)
-            self._stage.scatter(tensors)
-            return
-        tokens = batch.sample(rows, keys, drafts=drafts, write=not all(draws))
-        # On a device a dead row draws -1. All the calls have the same end tokens.
-        tokens.masked_fill_(tokens < 0, min([*calls[0][-1].end_tokens[:1], rows.shape[1] - 1]))
-        if all(draws):
-            self._stage.scatter_only(tokens[:, None], tensors)
-        else:
-            drawn = to_device(rows, [row for row, is_ours in enumerate(draws) if is_ours])
-            force(tokens[drawn], rows, drawn)
-            self._stage.scatter(tensors)
+        known = max(job.size or 0 for _, _, _, job in calls)
+        # All the calls have the same end tokens.
+        end_token = next(iter(calls[0][-1].end_tokens), tensors[0].shape[-1])
+        rows = SeparateRows(tensors, draws, known=known, end_token=end_token)
+        self._books.batch.process(rows, keys, drafts=drafts)
 
     def _rows_of(self, call: Call) -> Iterator[tuple[Key, list[int], bool]]:
         """For beams and drafts: each row's key, its drafts, and whether we draw for it."""

@@ -87,7 +87,7 @@ class ArrayRunner:
 
     def _masked(self, logits: Array, masks: Masks) -> Array:
         xp, at_once = self._xp, self._rows_at_once(0)
-        table, entries, rows, end_tokens = map(xp.upload, masks)
+        table, entries, rows, end_tokens = map(xp.upload, masks[:4])
         for start in range(0, len(rows), at_once):
             part = slice(start, start + at_once)
             x = apply_masks(xp, logits[rows[part]], table[entries[part]], end_tokens[part, None])

@@ -96,10 +96,9 @@ class CpuRunner:
         if type(rows) is PackedRows:
             rows.with_host_slots()
             return packed_source(rows)
-        is_stored = type(rows) is StoredRows
-        history = rows.by_slot if isinstance(rows, StoredRows) else rows.history(self._xp)
+        history = rows.by_slot if type(rows) is StoredRows else rows.history(self._xp)
         if history is not self._source.history:
-            self._source = source_of(history, BY_SLOT if is_stored else BY_ROW)
+            self._source = source_of(history, BY_SLOT if type(rows) is StoredRows else BY_ROW)
         return self._source
 
     def _run_on_copy(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
@@ -124,7 +123,7 @@ class _Extras:
 
     def __init__(self, runner: CpuRunner, rows: Rows, masks: Iterable[Masks]) -> None:
         self.records, self._state = np.zeros(len(rows.slots), entry.EXTRA), runner._draw_state
-        for table, entries, masked, _ in masks:
+        for table, entries, masked, *_ in masks:
             self.records["mask"][masked] = _address_of(table) + entries * table.strides[0]
             self.records["mask_words"] = table.shape[1]
         self._rows = np.flatnonzero(runner._rings[rows.slots] if runner._drawing else ())

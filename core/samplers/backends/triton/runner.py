@@ -68,7 +68,7 @@ class TritonRunner:
         head = Pointer(logits), row_stride if count > 1 else self._vocab, self._vocab
         launch, stream = self._launcher(is_aligned=not (head[0] | head[1] | head[2]) % 16)
         for part in masks:
-            table, *fields = map(self._xp.upload, part)
+            table, *fields = map(self._xp.upload, part[:4])
             arguments = *head, Pointer(table), table.shape[1], *map(columns.of_array, fields)
             launch(apply_mask, len(part.rows), 1, stream, arguments)
         schedule = self._table.schedule(rows.requests) if task & RUN else _DRAW_ONLY

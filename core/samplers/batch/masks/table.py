@@ -28,9 +28,8 @@ class MaskTable:
         most = max(workspace.MASK_BYTES // (4 * masks.table.shape[1]), 2)
         for start in range(0, len(masks.rows), most // 2):
             part = slice(start, start + most // 2)
-            yield self._holding(
-                xp, masks.table[part], masks.rows[part], masks.end_tokens[part], most
-            )
+            own = masks.table[part], masks.rows[part], masks.end_tokens[part]
+            yield self._holding(xp, *own, most)._replace(is_last=part.stop >= len(masks.rows))
 
     def _holding(self, xp: Ops, masks: Any, rows: Any, end_tokens: Any, most: int) -> Masks:
         """Return the table with these masks in it. One copy takes the device all that it lacks."""

@@ -1,4 +1,4 @@
-"""Tries the kernels on a device before any request depends on them. That also compiles them."""
+"""Tries a GPU backend on a device before any request depends on it. That also compiles it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from samplers.backends.array.runner import ArrayRunner
 from samplers.backends.interface import DRAW, PROCESS, Entry, Masks
 from samplers.backends.program import Program
 from samplers.backends.rows import Rows
-from samplers.backends.triton.runner import TritonRunner
 from samplers.backends.workspace import Workspace
+from samplers.errors import SamplerError
 from samplers.history import History, HistoryChecker
 
 # The programs are short, so that no step hides a fault in an earlier one.
@@ -34,13 +34,15 @@ PROGRAMS: list[tuple[p.Primitive, ...]] = [
 _LEADS = (5, 4.5, 3.75, 3, 2.5)  # of the first tokens, over all the others together
 
 
-def find_fault(xp: Ops, logits: Array) -> str | None:
-    """Why the kernels cannot be trusted with logits of this device, dtype and width, if so."""
+def find_fault(runner: Any, xp: Ops, logits: Array) -> str | None:
+    """Return why a kind of `Runner` cannot be trusted with such logits, if it cannot."""
     try:
-        return _compare(xp, logits.dtype, logits.shape[1])
+        return _compare(runner, xp, logits.dtype, logits.shape[1])
     except torch.OutOfMemoryError:
         raise  # it may pass, and says nothing about the kernels
-    except Exception as error:  # Triton, its C compiler, ptxas and the driver each have their own
+    except SamplerError as error:
+        return f"cannot run on {logits.device} ({str(error)[:600]})"
+    except Exception as error:  # each compiler and the driver have their own
         cause: BaseException = error
         while cause.__cause__:  # Triton wraps an error in a listing for each function on the way
             cause = cause.__cause__
@@ -57,12 +59,12 @@ def inputs(vocab: int) -> tuple[Array, Array]:
     return values.astype(np.float32), np.r_[rng.integers(10, 40, 1500), 1, 2, 3, 1, 2]
 
 
-def _compare(xp: Ops, dtype: torch.dtype, vocab: int) -> str | None:
+def _compare(runner: Any, xp: Ops, dtype: torch.dtype, vocab: int) -> str | None:
     programs = [Program(steps, greedy=False) for steps in PROGRAMS]
     programs.append(Program((), greedy=False, mask=p.Mask(p.Follower, end_token=0)))
     values, tokens = inputs(vocab)
     logits = xp.upload(np.tile(values, (len(programs), 1))).to(dtype)
-    ours = _started(TritonRunner, xp, logits, programs)
+    ours = _started(runner, xp, logits, programs)
     reference = _started(ArrayRunner, xp, logits, programs)
     history = History(np.tile(tokens, (len(programs), 1)), prompt_ends=3)
     rows = Rows(np.arange(len(programs)), HistoryChecker()(history, len(programs)))

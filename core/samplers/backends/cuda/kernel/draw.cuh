@@ -1,0 +1,59 @@
+// Draws a token from a stage, which need not have been written.
+//
+// It is a race: each token takes the time `-ln(1 - u) / weight`, and the quickest wins.
+#pragma once
+#include "random.cuh"
+#include "stage.cuh"
+
+constexpr float LONGEST_TIME = 17;  // for the best token, whose weight is 1
+
+// The higher score wins, and of equal ones the lower id. 0 stands for no token.
+INLINE u64 contestant(float score, int token) { return u64(sortable(score)) << 32 | ~u32(token); }
+INLINE int token_of(u64 contestant) { return ~u32(contestant); }
+INLINE float score_of(u64 contestant) { return from_sortable(contestant >> 32); }
+
+// Gives a value how far its logit lies from the best one.
+template <class LogitOf> struct Gaps {
+    LogitOf logit_of;
+    float top;
+
+    // Where both are +inf the difference is NaN, which becomes 0.
+    INLINE float operator()(float value) const { return fminf(logit_of(value) - top, 0); }
+};
+
+// Returns the winner among the tokens that may finish within `limit`. A token's time is at least
+// `u / weight`, so only those few need logarithms.
+template <class GapOf> CALLED u64 race(Stage stage, GapOf gap_of, float limit) {
+    Random random;
+    float words_per_weight = limit * 0x1.01p32f;  // with a margin for rounding
+    u64 best = 0;
+    auto may_finish = [&](float value, int token) {
+        float weight = fast_exp2(gap_of(value) * float(LOG2_E));
+        return (float(random.word(token)) <= weight * words_per_weight + 1) & (value >= stage.low);
+    };
+    for_each_hit(stage, may_finish, [&](float value, int token) {
+        float score = gap_of(value) - logf(-log1pf(-random.uniform(token)));
+        best = larger(best, contestant(score, token));
+    });
+    return max_over(stage.scope(), best);
+}
+
+template <class GapOf> CALLED int first_of_the_best(Stage stage, GapOf gap_of) {
+    u64 best = 0;
+    for_each_hit(
+        stage, [&](float value, int) { return (gap_of(value) == 0) & (value >= stage.low); },
+        [&](float, int token) { best = larger(best, contestant(0, token)); });
+    return token_of(max_over(stage.scope(), best));
+}
+
+// Returns a token drawn by `logit_of(value)`, of which the highest is `top`.
+template <class LogitOf> INLINE int draw(const Stage& stage, LogitOf logit_of, float top) {
+    Gaps<LogitOf> gaps = {logit_of, top};
+    if (row().job.is_greedy) return first_of_the_best(stage, gaps);
+    // The heavier the row, the sooner some token finishes. If none does, the guess was too high.
+    NOT_UNROLLED for (float mass = stage.mass;; mass /= 16) {
+        float limit = LONGEST_TIME / fmaxf(mass, 1);
+        u64 winner = race(stage, gaps, limit);
+        if (!(mass > 1) || score_of(winner) >= -logf(limit)) return token_of(winner);
+    }
+}

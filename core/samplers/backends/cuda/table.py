@@ -1,0 +1,110 @@
+"""The table of slots on the device, and the programs to which its entries point."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import weakref
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers import limits
+from samplers import primitives as p
+from samplers.arrays import Array, Ops
+from samplers.backends.cuda.launch import MOST_CHANGES, Job, Launch
+from samplers.backends.cuda.source import SHARED_TOKENS
+from samplers.backends.encoding import encode
+from samplers.backends.interface import Entry
+from samplers.backends.program import Program, reach_of
+
+_JOB_WORDS = ctypes.sizeof(Job) // 8
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Needs(NamedTuple):
+    """What a program asks for besides its row."""
+
+    marks: bool = False
+    floats: bool = False  # it stores values before its end, which takes scratch in half precision
+    long_history: bool = False
+    ring: bool = False
+
+
+class _Loaded(NamedTuple):
+    image: Array  # held because the fields point into it
+    fields: tuple[int, ...]  # of a `Job`, up to its key
+    needs: Needs
+
+
+class Table:
+    """A few changed slots travel with the next launch, so a new request costs no upload."""
+
+    def __init__(self, xp: Ops, launch: Launch) -> None:
+        self._xp, self._launch = xp, launch
+        self._jobs = xp.zeros((0, _JOB_WORDS), "int64")
+        self._programs: weakref.WeakKeyDictionary[Program, _Loaded] = weakref.WeakKeyDictionary()
+        self._loaded: dict[int, _Loaded] = {}  # by slot
+        self._counts: collections.Counter[Needs] = collections.Counter()
+        self._changes: dict[int, Job] = {}
+        self.needs = Needs()  # of all the slots together
+
+    def assign(self, entries: Mapping[int, Entry]) -> None:
+        """Write these slots, or have the next launch do so."""
+        self._make_room(max(entries) + 1)
+        for slot, (program, key, ring) in entries.items():
+            loaded = self._programs.get(program) or self._load(program)
+            self._changes[slot] = Job(*loaded.fields, key, ring, slot)
+            if slot in self._loaded:
+                self._counts[self._loaded[slot].needs] -= 1
+            self._counts[loaded.needs] += 1
+            self._loaded[slot] = loaded
+        self.needs = Needs(*map(any, zip(*+self._counts, strict=True)))
+        if len(self._changes) > MOST_CHANGES:
+            self._upload_changes()
+        self._launch.changes[: len(self._changes)] = list(self._changes.values())
+        self._launch.change_count = len(self._changes)
+
+    def forget_changes(self) -> None:
+        """Note that a launch has taken the changes along."""
+        self._changes.clear()
+        self._launch.change_count = 0
+
+    def _make_room(self, size: int) -> None:
+        if size > self._launch.table_size:
+            longer = self._xp.zeros((2 * size, _JOB_WORDS), "int64")
+            self._jobs = self._xp.put(longer, slice(len(self._jobs)), self._jobs)
+            self._launch.table, self._launch.table_size = longer.data_ptr(), len(longer)
+
+    def _upload_changes(self) -> None:
+        jobs = np.frombuffer(b"".join(map(bytes, self._changes.values())), np.int64)
+        sent = self._xp.upload(np.column_stack([list(self._changes), jobs.reshape(-1, _JOB_WORDS)]))
+        self._xp.put(self._jobs, sent[:, 0], sent[:, 1:])
+        self.forget_changes()
+
+    def _load(self, program: Program) -> _Loaded:
+        steps, ids, floats = encode(program.steps, program.earlier_ceilings)
+        floats = floats.clip(-_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
+        parts = steps.tobytes(), floats.tobytes(), ids.clip(-1, limits.INTEGER).astype(np.int32)
+        image = self._xp.upload(np.frombuffer(b"".join(parts), np.uint8))  # type: ignore[arg-type]
+        floats_at = image.data_ptr() + steps.nbytes
+        places = image.data_ptr(), floats_at, floats_at + floats.nbytes
+        reading_prompt = (step for step in program.steps if not getattr(step, "output_only", False))
+        reaches = program.reach, max(map(reach_of, reading_prompt), default=0)
+        loaded = _Loaded(image, (*places, len(steps), *reaches, program.greedy), _needs_of(program))
+        return self._programs.setdefault(program, loaded)
+
+
+def _needs_of(program: Program) -> Needs:
+    steps = program.steps
+    return Needs(
+        marks=any(isinstance(step, p.HistoryEdit | p.Ban) for step in steps),
+        floats=any(isinstance(step, p.Edit | p.Bend) or _protects(step) for step in steps),
+        long_history=program.reach > SHARED_TOKENS,
+        ring=program.draw is not None,
+    )
+
+
+def _protects(step: p.Primitive) -> bool:
+    return isinstance(step, p.Ceiling) and len(step.protected) > 0
