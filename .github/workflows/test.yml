@@ -31,6 +31,8 @@ jobs:
           - core-bounds
           - triton-slow
           - compile
+          - cuda-slow
+          - cuda-compile
           - grammars-oldest
           - transformers-oldest
           - transformers-py312

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
+from runners import require_torch
 from samplers import cli, hooks
 from samplers.backends.interface import Backend
-from samplers.commands import doctor
+from samplers.commands import backend_check, doctor
 
 
 @pytest.fixture(autouse=True)
@@ -46,3 +47,26 @@ def test_it_names_a_plugin_that_failed(capsys, monkeypatch):
         hooks._warn("broken.plugin", "failed to load: ImportError()")
     assert cli.main(["doctor"]) == 1
     assert "broken.plugin failed to load" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("fate", "report"),
+    [
+        ("import time; time.sleep(60)", "did not finish its check in 1 seconds"),
+        ("import os; os.abort()", r"crashed in its check \(exit status -6\)"),
+    ],
+)
+def test_it_outlives_a_cuda_kernel_that_hangs_or_crashes(
+    capsys, monkeypatch, tmp_path, fate, report
+):
+    require_torch()
+    (tmp_path / "sitecustomize.py").write_text(fate)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(backend_check, "TIME_LIMIT", 1 if "sleep" in fate else 300)
+    monkeypatch.setattr(doctor, "_devices", lambda: {"A GPU": "cpu"})
+    assert cli.main(["doctor"]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(f"cuda: not used; it {report}", printed)
+    assert re.search(r"Use (cpu|array), the fastest that passed", printed)
+    monkeypatch.setenv("SAMPLERS_BACKEND", "cuda")
+    assert cli.main(["doctor"]) == 1

@@ -1,25 +1,17 @@
 """What a `triton` step asks of the driver and of torch, with real launchers and a fake driver."""
 
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-pytest.importorskip("triton", reason="Triton is not installed")
+import fake_gpu
+
+triton = pytest.importorskip("triton", reason="Triton is not installed")
 
 
 @pytest.fixture(scope="module")
 def steps():
-    variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    paths = [str(Path(__file__).parent), *map(os.path.abspath, sys.path)]
-    variables["PYTHONPATH"] = os.pathsep.join(paths)
-    command = [sys.executable, "-m", "fake_gpu.steps", "256", "1"]
-    return json.loads(
-        subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout
-    )
+    return fake_gpu.measure("triton", 256, 1, [Path(triton.__file__).parents[1]])
 
 
 # Chain C edits, for which the scratch holds 128 such rows at a time.

@@ -21,6 +21,7 @@ class Ops:
     """Reductions, sorts and gathers work along the last axis, and reductions keep it."""
 
     on_host = True
+    device: Any = None  # torch's own
 
     @property
     def longest_sort(self) -> int:

@@ -6,28 +6,16 @@ import argparse
 import importlib.metadata
 import importlib.util
 import platform
-import statistics
-import time
-import warnings
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 
 from samplers import backends, hooks
-from samplers.arrays import ops_for
-from samplers.batch import Batch, apply
 from samplers.chain.registry import known_samplers
-from samplers.errors import BackendWarning, SamplerError
+from samplers.commands.backend_check import CHAINS, check, check_in_child
+from samplers.errors import SamplerError
 from samplers.toolkit.command_line.generating import default_engine
 
 _PACKAGES = ("samplers", "numpy", "numba", "torch", "triton")
-_CHAINS = (
-    "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)",
-    "top_p(0.95)",
-    "dry(0.8, breakers=[]) | min_p(0.05) | xtc(1) | temperature(1.2)",
-)
-_ROWS, _VOCAB, _HISTORY, _REPEATS = 16, 151_936, 1024, 9
+_VOCAB = 151_936
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
@@ -44,9 +32,9 @@ def _run(options: argparse.Namespace) -> None:
         collect()
     loaded, faults = hooks.plugins()
     print("Plugins:", ", ".join(loaded), *(f"\n  {fault}" for fault in faults))
-    for name, place in _devices().items():
+    for name, device in _devices().items():
         print(f"\n{name}")
-        faults += _examine(place)
+        faults += _examine(device)
     if faults:
         raise SamplerError(f"Faults found: {len(faults)}. {faults[0]}")
 
@@ -58,59 +46,43 @@ def _with_version(package: str) -> str:
         return f"{package} (not installed)"
 
 
-def _devices() -> dict[str, Callable[[Any], Any]]:
-    """For each device, a function that copies a NumPy array to it."""
-    devices: dict[str, Callable[[Any], Any]] = {"CPU": np.array}
+def _devices() -> dict[str, str | None]:
+    """Return torch's name for each device, by its description. The CPU is tried with NumPy."""
+    devices: dict[str, str | None] = {"CPU": None}
     if importlib.util.find_spec("torch"):
         import torch
 
         if torch.cuda.is_available():
-            name = f"{torch.cuda.get_device_name()} (cuda:{torch.cuda.current_device()})"
-            devices[name] = lambda values: torch.tensor(values, device="cuda")
+            device = f"cuda:{torch.cuda.current_device()}"
+            devices[f"{torch.cuda.get_device_name()} ({device})"] = device
     return devices
 
 
-def _examine(place: Callable[[Any], Any]) -> list[str]:
-    """Print what each backend does on one device, and return the faults."""
-    rng = np.random.default_rng(0)
-    # Like a model's logits, a few lead. Coarse values keep every cut clear of rounding.
-    values = rng.normal(0, 2, (_ROWS, _VOCAB))
-    values[:, :64] += rng.exponential(4, (_ROWS, 64))
-    logits = place((values * 4).round().astype(np.float32) / 4)
-    prompts = rng.integers(200, size=(_ROWS, _HISTORY)).tolist()
-    xp = ops_for(logits)
-    with warnings.catch_warnings(record=True) as caught:  # the self-check reports by a warning
-        warnings.simplefilter("always")
-        refusals = {name: one.refusal(xp, logits) for name, one in hooks.backends().items()}
-        for dtype in () if xp.on_host else ("float16", "bfloat16"):  # each has its own kernels
-            backends.choose(None, xp, xp.astype(logits, dtype))
-    faults = [str(one.message) for one in caught if one.category is BackendWarning]
-    default = backends.choose(None, xp, logits)
-    for name, refusal in refusals.items():
-        if refusal:
-            print(f"  {name}: not used; it {refusal}")
+def _examine(device: str | None) -> list[str]:
+    """Print what each backend does on one device and which to use, and return the faults."""
+    named, known = backends.chosen_name(None), hooks.backends()
+    faults, times, default = [], {}, None
+    for name in sorted(known, key=lambda name: -known[name].priority):
+        print(f"  {name}", end="", flush=True)
+        if device and name == "cuda":
+            found = check_in_child(name, device, _VOCAB)
+        else:
+            found = check(name, device, _VOCAB)
+        if found.refusal:
+            print(f": not used; it {found.refusal}")
+            # A backend that nothing would choose may be broken, as `cuda` is on an old GPU.
+            if found.is_broken and (default is None or name == named):
+                faults.append(f"The {name} backend {found.refusal}.")
             continue
-        print(f"  {name}{' (default)' if hooks.backends()[name] is default else ''}", flush=True)
-        for chain in _CHAINS:
-            seconds, result = _time(name, chain, logits, prompts)
-            expected = apply(logits, chain, prompts=prompts, seeds=range(_ROWS), backend="array")
-            with xp.quiet():
-                agrees = bool(((result == expected) | (abs(result - expected) < 1e-4)).all())
+        default = default or name
+        print(" (default)" if name == default else "")
+        for chain, seconds, agrees in zip(CHAINS, found.seconds, found.agrees, strict=True):
             faults += [] if agrees else [f"The {name} backend disagrees with array on {chain}"]
-            print(
-                f"    {seconds * 1e6 / _ROWS:8.1f} μs a row  {'ok' if agrees else 'WRONG'}  {chain}"
-            )
+            print(f"    {seconds * 1e6:8.1f} μs a row  {'ok' if agrees else 'WRONG'}  {chain}")
+        if all(found.agrees):
+            times[name] = sum(found.seconds)
+    if device and times:
+        best = min(times, key=times.__getitem__)
+        how = "It is the default." if best == default else f"Set SAMPLERS_BACKEND={best}."
+        print(f"  Use {best}, the fastest that passed. {how}")
     return faults
-
-
-def _time(backend: str, chain: str, logits: Any, prompts: Any) -> tuple[float, Any]:
-    batch, times, xp = Batch(backend=backend), [], ops_for(logits)
-    for row, prompt in enumerate(prompts):
-        batch.add(row, chain, prompt=prompt, seed=row)
-    for _ in range(_REPEATS):
-        result = xp.copy(logits)
-        float(result[0, 0])  # reading a value waits for the device
-        start = time.perf_counter()
-        float(batch.process(result)[0, 0])
-        times.append(time.perf_counter() - start)
-    return statistics.median(times), result

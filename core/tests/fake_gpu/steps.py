@@ -1,6 +1,6 @@
 """Prints, as JSON, what one step of `Batch.process` costs the host under the fake driver.
 
-    python -m fake_gpu.steps ROWS REPEATS
+    python -m fake_gpu.steps BACKEND ROWS REPEATS
 
 It uses only what every release has, so that it can measure an older one too.
 """
@@ -82,9 +82,9 @@ def counts(before, step):
     return {**made, "torch_calls": calls.count}
 
 
-def main(rows, repeats):
+def main(backend, rows, repeats):
     torch.set_num_threads(1)
-    fake_gpu.pose_as_gpu()
+    fake_gpu.pose_as_gpu(backend)
     results = collections.defaultdict(dict)
     for name, chain in CHAINS.items():
         for situation, calls in situations(chain, rows).items():
@@ -94,4 +94,4 @@ def main(rows, repeats):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))
