@@ -39,7 +39,9 @@ class TokenMirror:
             table = xp.upload(table)
             tokens = table[:0]
         size = len(slots)
-        on_device, zeros, *columns = (table[n * size :][:size] for n in range(2 + len(names)))
+        on_device, zeros, *columns = (
+            table[n * size : (n + 1) * size] for n in range(2 + len(names))
+        )
         fields = {**dict.fromkeys(PER_ROW, zeros), **dict(zip(names, columns, strict=True))}
         drafts = table[(2 + len(names)) * size :]
         return dataclasses.replace(history, tokens=tokens[None], drafts=drafts, **fields), on_device
@@ -49,10 +51,10 @@ class TokenMirror:
 
         That is None if none of them is read. The caller stores those, and then calls `mark_sent`.
         """
-        if not (is_read := self.is_read[slots]).any():
+        if not np.count_nonzero(is_read := self.is_read[slots]):  # quicker than `any`
             return None
         self._make_room(xp, stored)
-        if (is_behind := (ends - self.sent[slots] > 1) & is_read).any():
+        if np.count_nonzero(is_behind := (ends - self.sent[slots] > 1) & is_read):
             self._catch_up(xp, stored, slots[is_behind], slots[:0])
         return self._tokens
 

@@ -17,6 +17,7 @@ _MOST_SHARED_BYTES = 8
 _CLUSTER_SIZE = 4
 
 _Handle = ctypes.c_void_p
+_IGNORED = ctypes.byref(_Handle())  # for an answer that nothing reads
 
 
 class _Attribute(ctypes.Structure):
@@ -74,12 +75,16 @@ class Kernel:
         config, library = launcher.config(teams, team_size), _library()
         config.stream = gpu.current_stream(self._index)
         # This thread may have another device's context, or none yet.
-        _call("cuCtxPushCurrent_v2", self._context)
+        if error := library.cuCtxPushCurrent_v2(self._context):
+            _check("cuCtxPushCurrent_v2", error)
         try:
-            error = library.cuLaunchKernelEx(*launcher.arguments(self._function))
+            error = library.cuLaunchKernelEx(
+                launcher.address, self._function, launcher.pointers, None
+            )
         finally:
-            _ask(_Handle, "cuCtxPopCurrent_v2")
-        _check("cuLaunchKernelEx", error)
+            library.cuCtxPopCurrent_v2(_IGNORED)
+        if error:
+            _check("cuLaunchKernelEx", error)
 
     def _clusters(self, size: int) -> int:
         config = ctypes.byref(Launcher(ctypes.c_int()).config(1, size))
@@ -93,15 +98,15 @@ class Launcher:
         self._cluster = _Attribute(_CLUSTER_SIZE, (1, 1, 1))
         sizes = 1, 1, source.THREADS, 1, 1
         self._config = _Config(1, sizes, source.SHARED_BYTES, None, ctypes.pointer(self._cluster))
-        self._pointers = (_Handle * 1)(ctypes.addressof(argument))
+        self._cluster_sizes = self._cluster.value
+        self.address = ctypes.byref(self._config)
+        self.pointers = (_Handle * 1)(ctypes.addressof(argument))
 
     def config(self, teams: int, team_size: int) -> _Config:
-        self._cluster.value[0] = team_size
+        """Return the config, set for so many teams."""
+        self._cluster_sizes[0] = team_size
         self._config.blocks, self._config.attribute_count = teams * team_size, team_size > 1
         return self._config
-
-    def arguments(self, function: _Handle) -> tuple[Any, ...]:
-        return ctypes.byref(self._config), function, self._pointers, None
 
 
 kernel_for = functools.cache(Kernel)

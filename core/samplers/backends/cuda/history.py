@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samplers.arrays import Ops
-from samplers.backends.cuda.columns import Cargo, constant, in_place, sequence
+from samplers.backends.cuda.columns import Cargo, constant, fill, in_place, sequence
 from samplers.backends.cuda.launch import History
 from samplers.backends.rows import DraftedRows, PackedRows, StoredRows
 from samplers.history import PER_ROW, FullHistory
@@ -30,14 +30,14 @@ def of_stored(xp: Ops, rows: StoredRows, cargo: Cargo) -> History:
     """Describe a batch's own tokens. Each row's newest travels with the launch."""
     slots, stored = rows.slots, rows.by_slot
     ends = stored.ends[slots]
-    history = History(
-        prompt_ends=cargo.carry(stored.prompt_ends[slots].astype(np.int32)),
-        ends=cargo.carry(ends.astype(np.int32)),
-    )
+    history = History()
+    fill(history.prompt_ends, cargo.carry(stored.prompt_ends[slots].astype(np.int32)))
+    fill(history.ends, cargo.carry(ends.astype(np.int32)))
     if (tokens := rows.mirror.all_but_newest(xp, stored, slots, ends)) is not None:
-        history.tokens, history.slot_count, history.capacity = in_place(tokens), 1, tokens.shape[0]
-        history.starts = cargo.carry(stored.starts[slots].astype(np.int32))
-        history.newest = cargo.carry(stored.tokens[0][ends - 1])
+        history.slot_count, history.capacity = 1, tokens.shape[0]
+        fill(history.tokens, in_place(tokens))
+        fill(history.starts, cargo.carry(stored.starts[slots].astype(np.int32)))
+        fill(history.newest, cargo.carry(stored.tokens.take(ends - 1)))
     if isinstance(rows, DraftedRows):
         drafts, bounds = rows.flat_drafts()
         history.drafts, history.draft_count = cargo.carry(drafts), len(drafts)

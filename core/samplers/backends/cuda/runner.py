@@ -10,10 +10,10 @@ import torch
 
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.backends.cuda import history
-from samplers.backends.cuda.columns import Cargo, constant, sequence
+from samplers.backends.cuda.columns import Cargo, constant, fill, sequence
 from samplers.backends.cuda.driver import Kernel, Launcher, kernel_for
 from samplers.backends.cuda.launch import Launch
-from samplers.backends.cuda.scratch import Scratch, Sizes
+from samplers.backends.cuda.scratch import Plan, Scratch, Sizes
 from samplers.backends.cuda.source import SHARED_TOKENS, TILE
 from samplers.backends.cuda.table import Table
 from samplers.backends.interface import DRAW, RUN, Entry, Masks, with_room
@@ -23,6 +23,7 @@ from samplers.backends.workspace import Workspace
 
 _ALIGNMENT = 16  # bytes
 _MASK_ONLY = 0  # a task
+_CHEAP_HISTORY = 16384  # tokens for which a block can be given room without a closer look
 _NO_SIZES = Sizes(0, 0, 0)
 _NOT_FORCED = constant(-1)
 
@@ -39,7 +40,16 @@ class CudaRunner:
         self._table, self._cargo = Table(xp, launch), Cargo(xp, launch)
         self._launcher = Launcher(launch)
         self._rings = np.zeros(0, np.int64)  # by slot
-        self._given: Any = None  # the caller's history, if `_launch` has all that describes it
+        # Writing to a ctypes struct is slow, so these say what it holds already.
+        self._layout: Any = None  # of the logits, but for their address
+        self._given: Any = None  # the caller's history
+        self._plan: Plan | None = None
+        self._kernel: Kernel  # for that layout
+        self._addresses, self._slots, self._masks = (
+            launch.logits.addresses,
+            launch.slots,
+            launch.masks,
+        )
 
     def assign(self, entries: Mapping[int, Entry]) -> None:
         self._rings, needs = with_room(self._rings, max(entries) + 1), self._table.needs
@@ -64,7 +74,7 @@ class CudaRunner:
         self._cargo.start()
         kernel = self._describe_logits(logits)
         self._describe_rows(rows)
-        if masks is not None or launch.masks.count:
+        if masks is not None or self._masks.count:
             self._describe_masks(masks)
         self._cargo.load()
         new_numbers = self._describe_rings(rows, count) if self._table.needs.ring else None
@@ -72,12 +82,12 @@ class CudaRunner:
         if task & DRAW:
             drawn = torch.empty(count, dtype=torch.int64, device=self._xp.device)
             launch.drawn = drawn.data_ptr()
-        teams, launch.team_size, launch.scratch = self._scratch.plan(
-            kernel, count, self._scratch_sizes(rows) if task & RUN else _NO_SIZES
-        )
+        sizes = self._scratch_sizes(rows) if task & RUN else _NO_SIZES
+        if (plan := self._scratch.plan(kernel, count, sizes)) is not self._plan:
+            launch.team_size, launch.scratch, self._plan = plan.team_size, plan.fields, plan
         launch.task, launch.rows = task, count
 
-        kernel.launch(self._launcher, teams, launch.team_size)
+        kernel.launch(self._launcher, plan.teams, plan.team_size)
 
         self._table.forget_changes()
         if isinstance(rows, StoredRows) and launch.history.capacity:
@@ -88,19 +98,33 @@ class CudaRunner:
 
     def _describe_logits(self, logits: Array) -> Kernel:
         """Tell the kernel where the rows lie, and return the variant of it that can read them."""
-        vocab, size = self._vocab, self._itemsize
         if type(logits) is SeparateRows:
-            addresses, stride, known = logits.addresses, 1, logits.known
-            places, low_bits = self._cargo.carry(addresses), np.bitwise_or.reduce(addresses)
-            forced = self._cargo.carry(np.where(logits.draws, logits.end_token, -1).astype("i4"))
-        else:
-            address, (row_stride, stride), known = logits.data_ptr(), logits.stride(), vocab
-            places, forced = sequence(address, row_stride * size), _NOT_FORCED
-            low_bits = address | row_stride * size * (logits.shape[0] > 1)
-        self._launch.logits = places, stride, vocab, known, forced
-        return kernel_for(
-            *self._variant, bool(stride == 1 > (low_bits | vocab * size) % _ALIGNMENT)
-        )
+            return self._describe_separate(logits)
+        address = logits.data_ptr()
+        if (layout := (logits.stride(), logits.shape[0] > 1, address % _ALIGNMENT)) != self._layout:
+            (row_stride, stride), has_several, low_bits = layout
+            row_bytes, self._layout = row_stride * self._itemsize, None
+            self._launch.logits = (
+                sequence(0, row_bytes),
+                stride,
+                self._vocab,
+                self._vocab,
+                _NOT_FORCED,
+            )
+            self._kernel = self._kernel_for(stride, low_bits | row_bytes * has_several)
+            self._layout = layout
+        self._addresses.origin = address
+        return self._kernel
+
+    def _describe_separate(self, rows: SeparateRows) -> Kernel:
+        places, self._layout = self._cargo.carry(rows.addresses), None
+        forced = self._cargo.carry(np.where(rows.draws, rows.end_token, -1).astype(np.int32))
+        self._launch.logits = places, 1, self._vocab, rows.known, forced
+        return self._kernel_for(1, int(np.bitwise_or.reduce(rows.addresses)))
+
+    def _kernel_for(self, stride: int, address_bits: int) -> Kernel:
+        is_whole = (address_bits | self._vocab * self._itemsize) % _ALIGNMENT == 0
+        return kernel_for(*self._variant, stride == 1 and is_whole)
 
     def _describe_rows(self, rows: Rows) -> None:
         launch, cargo = self._launch, self._cargo
@@ -108,7 +132,7 @@ class CudaRunner:
             self._given, launch.history = None, history.of_packed(rows)
             launch.slots = cargo.column(rows.device_slots)
             return
-        launch.slots = cargo.carry(rows.slots.astype(np.int32))
+        fill(self._slots, cargo.carry(rows.slots.astype(np.int32)))
         if isinstance(rows, StoredRows):
             self._given, launch.history = None, history.of_stored(self._xp, rows, cargo)
         elif (given := rows.history(self._xp)) is not self._given:
@@ -126,7 +150,7 @@ class CudaRunner:
 
     def _scratch_sizes(self, rows: Rows) -> Sizes:
         needs, width, tokens = self._table.needs, -(-self._vocab // TILE) * TILE, 0
-        if needs.long_history and (longest := rows.longest(SHARED_TOKENS)) > SHARED_TOKENS:
+        if needs.long_history and (longest := rows.longest(_CHEAP_HISTORY)) > SHARED_TOKENS:
             tokens = 1 << (longest - 1).bit_length()
         return Sizes(width * needs.marks, width * (needs.floats and self._itemsize == 2), tokens)
 

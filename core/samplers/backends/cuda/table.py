@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import struct
 import weakref
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from samplers.backends.interface import Entry
 from samplers.backends.program import Program, reach_of
 
 _JOB_WORDS = ctypes.sizeof(Job) // 8
+_JOB_END = struct.Struct("4i")  # the key, the ring and the slot. ctypes takes ten times as long
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -33,8 +35,8 @@ class Needs(NamedTuple):
 
 
 class _Loaded(NamedTuple):
-    image: Array  # held because the fields point into it
-    fields: tuple[int, ...]  # of a `Job`, up to its key
+    image: Array  # held because the job points into it
+    job_start: bytes  # a `Job`, up to its key
     needs: Needs
 
 
@@ -46,25 +48,29 @@ class Table:
         self._jobs = xp.zeros((0, _JOB_WORDS), "int64")
         self._programs: weakref.WeakKeyDictionary[Program, _Loaded] = weakref.WeakKeyDictionary()
         self._loaded: dict[int, _Loaded] = {}  # by slot
-        self._counts: collections.Counter[Needs] = collections.Counter()
-        self._changes: dict[int, Job] = {}
-        self.needs = Needs()  # of all the slots together
+        self._slots_by_needs: dict[Any, set[int]] = collections.defaultdict(set)
+        self._changes: dict[int, bytes] = {}  # a `Job` for each slot
+        self._room = memoryview(launch.changes).cast("B")
+        self.needs, self._is_counted = Needs(), True  # of all the slots together
 
     def assign(self, entries: Mapping[int, Entry]) -> None:
         """Write these slots, or have the next launch do so."""
         self._make_room(max(entries) + 1)
         for slot, (program, key, ring) in entries.items():
             loaded = self._programs.get(program) or self._load(program)
-            self._changes[slot] = Job(*loaded.fields, key, ring, slot)
-            if slot in self._loaded:
-                self._counts[self._loaded[slot].needs] -= 1
-            self._counts[loaded.needs] += 1
+            self._changes[slot] = loaded.job_start + _JOB_END.pack(*key, ring, slot)
+            if (last := self._loaded.get(slot)) is None or last.needs != loaded.needs:
+                self._slots_by_needs[last and last.needs].discard(slot)
+                self._slots_by_needs[loaded.needs].add(slot)
+                self._is_counted = False
             self._loaded[slot] = loaded
-        self.needs = Needs(*map(any, zip(*+self._counts, strict=True)))
+        if not self._is_counted:
+            held = (needs for needs, slots in self._slots_by_needs.items() if slots)
+            self.needs, self._is_counted = Needs(*map(any, zip(*held, strict=True))), True
         if len(self._changes) > MOST_CHANGES:
             self._upload_changes()
-        self._launch.changes[: len(self._changes)] = list(self._changes.values())
-        self._launch.change_count = len(self._changes)
+        jobs = b"".join(self._changes.values())
+        self._room[: len(jobs)], self._launch.change_count = jobs, len(self._changes)
 
     def forget_changes(self) -> None:
         """Note that a launch has taken the changes along."""
@@ -78,7 +84,7 @@ class Table:
             self._launch.table, self._launch.table_size = longer.data_ptr(), len(longer)
 
     def _upload_changes(self) -> None:
-        jobs = np.frombuffer(b"".join(map(bytes, self._changes.values())), np.int64)
+        jobs = np.frombuffer(b"".join(self._changes.values()), np.int64)
         sent = self._xp.upload(np.column_stack([list(self._changes), jobs.reshape(-1, _JOB_WORDS)]))
         self._xp.put(self._jobs, sent[:, 0], sent[:, 1:])
         self.forget_changes()
@@ -92,7 +98,8 @@ class Table:
         places = image.data_ptr(), floats_at, floats_at + floats.nbytes
         reading_prompt = (step for step in program.steps if not getattr(step, "output_only", False))
         reaches = program.reach, max(map(reach_of, reading_prompt), default=0)
-        loaded = _Loaded(image, (*places, len(steps), *reaches, program.greedy), _needs_of(program))
+        job = Job(*places, len(steps), *reaches, program.greedy)
+        loaded = _Loaded(image, bytes(job)[: Job.key.offset], _needs_of(program))
         return self._programs.setdefault(program, loaded)
 
 
