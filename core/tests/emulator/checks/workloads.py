@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-sys.path[0] = str(Path(__file__).parents[2])
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import numpy as np
 import torch
