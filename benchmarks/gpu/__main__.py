@@ -14,7 +14,7 @@ _GPU_PROBE = "import sys, torch; sys.exit(not torch.cuda.is_available())"
 
 
 def main() -> int:
-    start, options = time.monotonic(), _read_arguments()
+    options = _read_arguments()
     if options.fetch:
         environment.fetch()
         return 0
@@ -22,24 +22,29 @@ def main() -> int:
         return _stop(f"{sys.executable} lacks {', '.join(missing)}. Set PYTHON to another Python.")
     if not options.dry_run and subprocess.run([sys.executable, "-c", _GPU_PROBE]).returncode:
         return _stop("torch finds no CUDA GPU. `ci/gpu --dry-run` tries the scripts without one.")
+    out = Path(os.environ.get("OUT") or environment.RESULTS)
+    out.mkdir(parents=True, exist_ok=True)
+    log, parts = out / "log.txt", steps.plan(options.dry_run, out)
     summary, all_passed = [], True
     with tempfile.TemporaryDirectory(prefix="samplers-gpu-") as folder:
         variables = environment.set_up(Path(folder), options.dry_run)
-        out = Path(os.environ.get("OUT") or environment.RESULTS)
-        out.mkdir(parents=True, exist_ok=True)
-        for step in steps.plan(options.dry_run):
-            if not options.parts or step.name in options.parts:
-                print(f"\n== {step.name}", flush=True)
-                began = time.monotonic()
-                outcome = steps.run(step, variables, out, start + step.ends_by)
-                summary.append(f"{step.name:12}{time.monotonic() - began:4.0f} s  {outcome}")
+        for part in options.parts or parts:
+            for run in parts[part]:
+                title, began = f"{part} {run.label}".strip(), time.monotonic()
+                _say(log, f"\n== {title}")
+                outcome = steps.execute(run, variables, log, options.dry_run)
+                summary.append(f"{title:28}{time.monotonic() - began:4.0f} s  {outcome}")
                 all_passed &= outcome.startswith("passed")
-        if options.dry_run:
-            summary.append("A dry run: nothing ran on a GPU, was sanitized or was measured.")
-        text = "\n".join(summary) + "\n"
-        (out / "summary.txt").write_text(text)
-    print(f"\n== summary\n{text}", end="")
+    if options.dry_run:
+        summary.append("A dry run: nothing ran on a GPU, was sanitized, profiled or measured.")
+    _say(log, "\n".join(["\n== summary", *summary]))
     return 0 if all_passed else 1
+
+
+def _say(log: Path, text: str) -> None:
+    print(text, flush=True)
+    with log.open("a") as file:
+        print(text, file=file)
 
 
 def _stop(reason: str) -> int:
@@ -48,13 +53,14 @@ def _stop(reason: str) -> int:
 
 
 def _read_arguments() -> argparse.Namespace:
-    names = [step.name for step in steps.plan(dry_run=False)]
+    names = list(steps.plan(False, environment.RESULTS))
     parser = argparse.ArgumentParser(
         prog="ci/gpu",
-        description="Checks and times the triton backend on a GPU, with no network. Every part "
-        "runs, even after one has failed. A missed target is no failure. The summary and each "
-        "part's output go to $OUT, or else to .gpu/results. The Python at hand must have torch, "
-        "Triton and NumPy, and for core-tests also tokenizers, transformers and SciPy.",
+        description="Checks and times the cuda and triton backends on a GPU, with no network. Each "
+        "part ends within 8 minutes, and runs even after another has failed. All output is added "
+        "to log.txt, which lies with ncu's reports in $OUT, or else in .gpu/results. The Python at "
+        "hand must have torch, Triton and NumPy, and for the tests also tokenizers, transformers "
+        "and SciPy.",
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(names)}")
     mode = parser.add_mutually_exclusive_group()
@@ -62,12 +68,13 @@ def _read_arguments() -> argparse.Namespace:
         "--fetch",
         action="store_true",
         help="beforehand, with a network: fill .gpu/ with wheels for Python 3.12 on Linux x86-64, "
-        "and with real logits if ci/bench has cached them. Take that folder along",
+        "and with real logits and vLLM's kernel if ci/bench and ci/test have left them here. Take "
+        "that folder along",
     )
     mode.add_argument(
         "--dry-run",
         action="store_true",
-        help="with no GPU: try these scripts at tiny sizes in Triton's interpreter",
+        help="with no GPU: rehearse at small sizes, under ci/emulate and Triton's interpreter",
     )
     options = parser.parse_intermixed_args()
     for name in options.parts:

@@ -17,7 +17,7 @@ class Clocks:
 
     def device(self, run: Call, prepare: Call) -> float:
         """The device is kept busy while a call is queued, so it never waits for the host."""
-        head_start = 2 * self._on_host(run, prepare, repeats=3) + 2e-4
+        head_start = 2 * self._on_host(run, prepare, repeats=3) + 5e-4
         seconds = []
         for _ in range(self._repeats):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

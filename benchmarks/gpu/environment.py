@@ -15,6 +15,7 @@ import tomllib
 ROOT = Path(__file__).resolve().parents[2]
 WHEELS = ROOT / ".gpu" / "wheels"
 SAMPLE = ROOT / ".gpu" / "sample.npz"
+VLLM_KERNEL = ROOT / ".gpu" / "topk_topp_triton.py"
 RESULTS = ROOT / ".gpu" / "results"
 
 _PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -42,6 +43,11 @@ def fetch() -> None:
         shutil.rmtree(WHEELS, ignore_errors=True)
         shutil.copytree(folder, WHEELS)
     print(f"Wheels are in {WHEELS}.")
+    # vLLM is too large to take along, but its kernel is one file.
+    if kernel := next(ROOT.glob(f".venv-vllm/lib/*/*/vllm/v1/sample/ops/{VLLM_KERNEL.name}"), None):
+        print(f"vLLM's kernel is in {shutil.copy(kernel, VLLM_KERNEL)}.")
+    else:
+        print("vLLM's kernel was not copied. `ci/test vllm` installs it.")
     if missing(["numpy"]):
         print("This Python lacks NumPy, so no real logits were copied.")
     else:
@@ -70,7 +76,8 @@ def set_up(site: Path, dry_run: bool) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": "1",
         "HF_HUB_OFFLINE": "1",
-        "TRITON_INTERPRET": str(int(dry_run)),
+        "TRITON_INTERPRET": "0",
+        "PYTHON": sys.executable,  # for ci/emulate
         **({"CUDA_VISIBLE_DEVICES": ""} if dry_run else {}),
         "PYTHONWARNINGS": "ignore::RuntimeWarning:triton.runtime.interpreter",
     }

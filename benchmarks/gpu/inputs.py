@@ -1,5 +1,6 @@
 """Logits and a token history: real ones if they were brought along, or else made up."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ def save_sample() -> str:
     return f"Real logits are in {SAMPLE}."
 
 
+@functools.cache
 def load(vocab: int) -> Inputs:
     rng = np.random.default_rng(0)
     if not SAMPLE.exists():

@@ -3,12 +3,18 @@
 Each raises `NotImplementedError` for a chain that it has no counterpart of.
 """
 
+import functools
+import importlib.util
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 
 import samplers
+from benchmarks.gpu.environment import VLLM_KERNEL, missing
 
 
 class Bound(NamedTuple):
@@ -42,10 +48,30 @@ def transformers(chain: samplers.Chain, logits: torch.Tensor, history: torch.Ten
 
 
 def vllm(chain: samplers.Chain, logits: torch.Tensor, history: torch.Tensor) -> Bound:
-    from vllm.v1.sample.ops.topk_topp_triton import apply_top_k_top_p_triton
-
     part, k, p = _top_k_and_top_p(chain, logits)
-    return Bound(part, lambda: apply_top_k_top_p_triton(logits, k, p))
+    return Bound(part, functools.partial(_vllm_kernel().apply_top_k_top_p_triton, logits, k, p))
+
+
+@functools.cache
+def _vllm_kernel() -> ModuleType:
+    """Return the installed module, or else the copy that `--fetch` made, with vLLM mocked."""
+    if not missing(["vllm"]):
+        return importlib.import_module(f"vllm.v1.sample.ops.{VLLM_KERNEL.stem}")
+    import triton
+
+    stand_in = mock.Mock(triton=triton, tl=triton.language)
+    stand_in.current_platform.is_rocm.return_value = False
+    names = "platforms", "triton_utils", "model_executor.warmup.jit_warmup_triton_helper"
+    spec = importlib.util.spec_from_file_location(VLLM_KERNEL.stem, VLLM_KERNEL)
+    module = importlib.util.module_from_spec(spec)
+    stand_ins = {f"vllm.{name}": stand_in for name in names}
+    sys.modules.update(stand_ins)
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        for name in stand_ins:
+            del sys.modules[name]
+    return module
 
 
 def flashinfer(chain: samplers.Chain, logits: torch.Tensor, history: torch.Tensor) -> Bound:

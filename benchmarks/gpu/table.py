@@ -1,172 +1,157 @@
-"""The benchmark: the `triton` backend beside its targets, in Markdown, printed as it goes."""
+"""The benchmark: `cuda` beside `triton`, a device copy and the peers, in Markdown."""
 
-import math
+import functools
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
-import triton
 
 import samplers
-from benchmarks import workloads
-from benchmarks.cases import CASES
-from benchmarks.gpu import inputs, peers
-from benchmarks.gpu.arena import Arena, Chains
-from benchmarks.gpu.clocks import Clocks, StoppedClocks
+from benchmarks.gpu import markdown, peers
+from benchmarks.gpu.arena import CHAINS, Arena, Chains, DisagreementError
+from benchmarks.gpu.clocks import Call
 from benchmarks.random_chains import random_chain
+from core.tests import interpreted
 
-CHAINS = {case.name: samplers.parse(case.text) for case in CASES}
-# The chain, the batch size, and the most time that it may take, in copies.
-UNIFORM = [("A", 64, 2), ("A", 256, 2), ("B", 64, 3), ("C", 64, 3), ("F", 64, 3), ("E", 64, 6)]
-SPEED_UPS = {("A", "vLLM"): 4, ("A", "transformers"): 20}
+BACKENDS = "cuda", "triton"
+UNIFORM = [("A", 1), ("A", 64), ("A", 256), ("B", 64), ("C", 64), ("E", 64), ("F", 64)]
 
 
 class Table:
     def __init__(self, arena_of: Callable[[int], Arena]) -> None:
         self._arena_of = arena_of
         self.notes: dict[str, None] = {}  # in order, and each only once
-        self.met = self.missed = self.unmeasured = self.faults = 0
+        self.faults = 0
 
     def fill(self) -> None:
-        _print("Case", "Time", "Beside", "Its time", "Figure", "Target")
-        _print(*["---"] * 6)
-        times = {(name, rows): self._uniform(name, rows, most) for name, rows, most in UNIFORM}
-        self._single()
-        self._mixed()
-        self._host()
-        # These come last because a peer may compile for minutes, or leave the device unusable.
-        for peer in peers.ALL:
-            for (name, rows), ours in times.items():
-                self._peer(peer, name, rows, ours)
-
-    def _uniform(self, name: str, rows: int, most: float) -> float:
-        arena, case = self._arena_of(rows), f"{name}, batch {rows}"
-        chains = [CHAINS[name]] * arena.rows
-        ours, copy = self._checked_time(case, arena, chains), arena.time_copy()
-        verdict = self._judge(ours / copy, most)
-        _print(case, _us(ours), "copy", _us(copy), f"{_number(ours / copy)}× as long", verdict)
-        self._speed_up(case, ours, "`array`", arena.time_backend(chains, "array"))
-        return ours
-
-    def _single(self) -> None:
-        arena, case = self._arena_of(1), "A, batch 1"
-        ours = self._checked_time(case, arena, [CHAINS["A"]])
-        verdict = self._judge(ours * 1e6, 20)
-        _print(case, _us(ours), "copy", _us(arena.time_copy()), _us(ours), verdict)
-
-    def _mixed(self) -> None:
-        arena, case = self._arena_of(64), "64 different chains"
-        # No kernel runs tail-free.
-        chains = [
-            samplers.parse(random_chain(seed, without="tail_free")) for seed in range(arena.rows)
-        ]
-        ours = self._checked_time(case, arena, chains)
-        mean = statistics.fmean(arena.time_backend([one] * arena.rows, "triton") for one in chains)
-        figure, verdict = f"{_number(ours / mean)}× as long", self._judge(ours / mean, 1.25)
-        _print(case, _us(ours), "their uniform mean", _us(mean), figure, verdict)
-
-    def _host(self) -> None:
-        arena = self._arena_of(256)
+        markdown.head("Device time", "Beside", "Its time", *BACKENDS, *_each("{} ÷ it"))
+        for name, rows in UNIFORM:
+            self._uniform(name, rows)
+        self._draw_only()
+        for rows in 64, 256:
+            self._mixed(rows)
+        markdown.head("Host time, batch 256", *BACKENDS, "triton ÷ cuda")
         for name in "AC":
-            batch = arena.batch([CHAINS[name]] * arena.rows, "triton")
-            for how, seconds in _host_times(arena, batch).items():
-                case, verdict = f"host: {name}, batch 256, {how}", self._judge(seconds * 1e6, 60)
-                _print(case, _us(seconds), "", "", _us(seconds), verdict)
+            self._host(name)
+        # These come last because a peer may compile for minutes, or leave the device unusable.
+        markdown.head("Device time", "Beside", "Its time", *BACKENDS, *_each("It ÷ {}"))
+        for peer in peers.ALL:
+            for name, rows in UNIFORM[1:]:
+                self._peer(peer, name, rows)
 
-    def _peer(self, peer: str, name: str, rows: int, ours: float) -> None:
-        arena, theirs = self._arena_of(rows), math.nan
+    def _uniform(self, name: str, rows: int) -> None:
+        arena, case = self._arena_of(rows), f"{name}, batch {rows}"
+        _beside_a_copy(case, arena, self._steps(case, arena, [CHAINS[name]] * arena.rows))
+
+    def _draw_only(self) -> None:
+        arena, case, steps = self._arena_of(64), "A, batch 64, `sample(write=False)`", []
+        for backend in BACKENDS:
+            batch = arena.batch([CHAINS["A"]] * arena.rows, backend)
+            steps.append(functools.partial(batch.sample, arena.logits, write=False))
+            expected = batch.draw(batch.process(arena.restore()))
+            if not torch.equal(batch.sample(arena.restore(), write=False), expected):
+                self._fault(case, backend, "it draws other tokens than `process` and `draw`")
+        _beside_a_copy(case, arena, steps)
+
+    def _mixed(self, rows: int) -> None:
+        arena, case = self._arena_of(rows), f"{rows} different chains"
+        # No kernel runs tail-free.
+        chains = [samplers.parse(random_chain(n, without="tail_free")) for n in range(arena.rows)]
+        steps = self._steps(case, arena, chains)
+        _beside_a_copy(case, arena, steps)
+        times = [arena.time(step) for step in steps]
+        means = [
+            statistics.fmean(arena.time(arena.step([one] * arena.rows, backend)) for one in chains)
+            for backend in BACKENDS
+        ]
+        ratios = (markdown.number(time / mean) for time, mean in zip(times, means, strict=True))
+        both = " and ".join(map(markdown.time, means))
+        markdown.row(case, "their uniform mean", both, *map(markdown.time, times), *ratios)
+
+    def _host(self, name: str) -> None:
+        arena = self._arena_of(256)
+        chains = [CHAINS[name]] * arena.rows
+        ours, tritons = (_host_times(arena, arena.batch(chains, backend)) for backend in BACKENDS)
+        for how in ours:
+            times = map(markdown.time, (ours[how], tritons[how]))
+            markdown.row(f"{name}, {how}", *times, markdown.number(tritons[how] / ours[how]))
+
+    def _peer(self, peer: str, name: str, rows: int) -> None:
+        arena = self._arena_of(rows)
         try:
             bound = peers.ALL[peer](CHAINS[name], arena.restore(), arena.tokens)
-            result = bound.as_logits(bound.run())
-            if fault := arena.difference([bound.chain] * arena.rows, result):
-                raise ValueError(f"it disagrees with `array` on chain {name}: {fault}")
+            arena.check([bound.chain] * arena.rows, bound.as_logits(bound.run()))
             theirs = arena.time(bound.run)
-            if bound.chain != CHAINS[name]:
-                self.notes[f"Of chain {name}, {peer} runs only `{bound.chain}`."] = None
         except NotImplementedError:
             return
         except Exception as error:
             self.notes[f"{peer} was skipped: {error!r:.200}"] = None
-            if (name, peer) not in SPEED_UPS:
-                return
-        self._speed_up(f"{name}, batch {rows}", ours, peer, theirs, SPEED_UPS.get((name, peer)))
+            return
+        if bound.chain != CHAINS[name]:
+            self.notes[f"Of chain {name}, {peer} runs only `{bound.chain}`."] = None
+        times = [arena.time(arena.step([CHAINS[name]] * arena.rows, b)) for b in BACKENDS]
+        _print(f"{name}, batch {rows}", peer, theirs, times, [theirs / time for time in times])
 
-    def _checked_time(self, case: str, arena: Arena, chains: Chains) -> float:
-        result = arena.batch(chains, "triton").process(arena.restore())
-        if fault := arena.difference(chains, result):
-            self.faults += 1
-            _print(case, f"**triton disagrees with `array`**: {fault}", *[""] * 4)
-        return arena.time_backend(chains, "triton")
+    def _steps(self, case: str, arena: Arena, chains: Chains) -> list[Call]:
+        """Return each backend's step, once it has been compared with `array`."""
+        steps = [arena.step(chains, backend) for backend in BACKENDS]
+        for backend, step in zip(BACKENDS, steps, strict=True):
+            arena.restore()
+            try:
+                arena.check(chains, step())
+            except DisagreementError as error:
+                self._fault(case, backend, error)
+        return steps
 
-    def _speed_up(self, case: str, ours: float, peer: str, theirs: float, least=None) -> None:
-        verdict = self._judge(theirs / ours, least, at_least=True) if least else ""
-        _print(case, _us(ours), peer, _us(theirs), f"{_number(theirs / ours)}× as fast", verdict)
+    def _fault(self, case: str, backend: str, reason: object) -> None:
+        self.faults += 1
+        markdown.row(case, f"**{backend} is wrong**: {reason}", *[""] * 5)
 
-    def _judge(self, value: float, target: float, at_least: bool = False) -> str:
-        text = f"{'≥' if at_least else '≤'} {target:g}"
-        if math.isnan(value):
-            self.unmeasured += 1
-            return f"{text}: not measured"
-        if value >= target if at_least else value <= target:
-            self.met += 1
-            return text
-        self.missed += 1
-        return f"{text}: **miss**"
+
+def _beside_a_copy(case: str, arena: Arena, steps: Sequence[Call]) -> None:
+    copy = functools.partial(torch.empty_like(arena.logits).copy_, arena.logits)
+    for label, flushed in (case, False), (f"{case}, L2 flushed", True):
+        floor, *times = (arena.time(run, flushed) for run in (copy, *steps))
+        _print(label, "copy", floor, times, [time / floor for time in times])
 
 
 def _host_times(arena: Arena, batch: samplers.Batch) -> dict[str, float]:
-    """Of `process` alone, by who holds the tokens."""
+    """Return the time of `process` alone, by what has changed and who holds the tokens."""
+    keys, held = list(range(arena.rows)), arena.history(arena.tokens)
 
-    def extend() -> None:
-        arena.restore()
-        for key in range(arena.rows):
-            batch.extend(key, [1])
+    def time(change: Call, **options: object) -> float:
+        return arena.clocks.host(
+            lambda: batch.process(arena.logits, **options), lambda: (arena.restore(), change())
+        )
 
-    ends = arena.tokens.new_full((arena.rows,), arena.tokens.shape[1])
-    held = samplers.History(arena.tokens, prompt_ends=ends - 1, ends=ends)
     return {
-        "after `extend`": arena.clocks.host(lambda: batch.process(arena.logits), extend),
-        "engine's `History`": arena.clocks.host(
-            lambda: batch.process(arena.logits, history=held), arena.restore
-        ),
+        "steady": time(lambda: None),
+        "after `extend`": time(lambda: batch.extend_all([1] * arena.rows)),
+        "reordered": time(keys.reverse, keys=keys),
+        "engine's `History`": time(lambda: None, history=held),
     }
 
 
-def _print(*cells: str) -> None:
-    print("|", " | ".join(cells), "|")
+def _each(title: str) -> list[str]:
+    return [title.format(backend) for backend in BACKENDS]
 
 
-def _number(value: float) -> str:
-    return "?" if math.isnan(value) else f"{value:,.{0 if value >= 100 else 2}f}"
-
-
-def _us(seconds: float) -> str:
-    return f"{_number(seconds * 1e6)} μs"
+def _print(case: str, beside: str, its: float, times: list[float], ratios: list[float]) -> None:
+    markdown.row(case, beside, *map(markdown.time, [its, *times]), *map(markdown.number, ratios))
 
 
 def main(dry_run: bool) -> int:
     if dry_run:
-        data, name = inputs.load(vocab=300), "A dry run at tiny sizes, with no GPU and no figures"
-        data = data._replace(history=data.history[-64:])
-        table = Table(lambda rows: Arena(data, min(rows, 2), "cpu", StoppedClocks()))
-    else:
-        data, name = inputs.load(workloads.LARGE_VOCAB), torch.cuda.get_device_name()
-        table = Table(lambda rows: Arena(data, rows, "cuda", Clocks(repeats=15)))
-    print(
-        f"{name}; torch {torch.__version__}, Triton {triton.__version__}.\n"
-        f"Rows of {data.logits.shape[1]:,} float32 logits: {data.origin}.\n"
-        f"Histories have {len(data.history):,} tokens. The targets are for an H100.\n"
-        "Device times are medians between CUDA events, just after the logits were written.\n"
-    )
+        interpreted.speed_up()
+    arena_of = functools.cache(lambda rows: Arena(rows, dry_run))
+    print(arena_of(1).description)
+    table = Table(arena_of)
     try:
         table.fill()
     finally:
         print("", *table.notes, sep="\n")
-    print(
-        f"Targets: {table.met} met, {table.missed} missed, {table.unmeasured} not measured. "
-        f"Cases where triton and array disagree: {table.faults}."
-    )
+    print(f"Cases in which a backend is wrong: {table.faults}.")
     return 1 if table.faults else 0
 
 

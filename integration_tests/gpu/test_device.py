@@ -1,17 +1,22 @@
-"""What only a real GPU can show: waits, memory, streams, races and 64-bit offsets."""
+"""What only a real GPU can show: waits, memory, streams, races and 64-bit offsets.
+
+Under `ci/emulate`, those that ask nothing of `torch.cuda` run at small sizes, as a rehearsal.
+"""
 
 import pytest
 import torch
 
+import runners
 import samplers
+from benchmarks.gpu.variants import BARRIERS, team_sizes, variant
 from samplers import backends, hooks
 from samplers.arrays import ops_for
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+pytestmark = [] if runners.EMULATED else [needs_a_gpu]
 
-DEVICE = "cuda"
-VOCAB = 151_936
-REPEATS = 200
+DEVICE, VOCAB, REPEATS = ("cpu", 8512, 1) if runners.EMULATED else ("cuda", 151_936, 200)
+BACKENDS = ["cuda"] if runners.EMULATED else runners.GPU_BACKENDS
 FUSED = [
     "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)",
     "top_p(0.95)",
@@ -30,9 +35,11 @@ PROMPT = [5, 6, 7, 8, VOCAB - 1, 5, 6, 9] * 200
 # Each dtype compiles the kernels anew, so the third is left to the core tests.
 both_widths = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 each_method = pytest.mark.parametrize("method", ["process", "draw", "sample"])
+each_backend = pytest.mark.parametrize("backend", BACKENDS)
+each_size = pytest.mark.parametrize("copies", [1] if runners.EMULATED else [1, 20])
 
 
-def batch_of(chains, backend="triton"):
+def batch_of(chains, backend):
     batch = samplers.Batch(backend=backend)
     for key, chain in enumerate(chains):
         batch.add(key, chain, prompt=PROMPT, output=[5, 6], seed=key)
@@ -60,6 +67,7 @@ def same(first, second):
     return all(map(torch.equal, first, second))
 
 
+@needs_a_gpu
 @both_widths
 def test_the_automatic_choice_is_triton(dtype):
     logits = logits_for(FUSED, dtype)
@@ -68,10 +76,12 @@ def test_the_automatic_choice_is_triton(dtype):
     assert backends.choose(None, xp, logits) is triton
 
 
+@needs_a_gpu
+@each_backend
 @each_method
 @pytest.mark.parametrize("chains", [FUSED, EVERY_KIND], ids=["fused", "with tail-free"])
-def test_a_steady_step_does_not_synchronise(chains, method):
-    batch, logits = batch_of(chains), logits_for(chains)
+def test_a_steady_step_does_not_synchronise(chains, method, backend):
+    batch, logits = batch_of(chains, backend), logits_for(chains)
     step(batch, method, logits.clone())
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -83,10 +93,12 @@ def test_a_steady_step_does_not_synchronise(chains, method):
         torch.cuda.set_sync_debug_mode("default")
 
 
+@needs_a_gpu
+@each_backend
 @each_method
-def test_a_steady_step_takes_no_new_device_memory(method):
+def test_a_steady_step_takes_no_new_device_memory(method, backend):
     """A step's upload and its drawn tokens are small blocks, which torch's pool already holds."""
-    batch, source = batch_of(FUSED), logits_for(FUSED)
+    batch, source = batch_of(FUSED, backend), logits_for(FUSED)
     logits = source.clone()
     for _ in range(3):
         step(batch, method, logits.copy_(source))
@@ -99,10 +111,12 @@ def test_a_steady_step_takes_no_new_device_memory(method):
     assert torch.cuda.max_memory_allocated() - held < 16 * 1024
 
 
-def test_work_runs_on_the_callers_stream():
+@needs_a_gpu
+@each_backend
+def test_work_runs_on_the_callers_stream(backend):
     source = logits_for(FUSED)
-    expected = outcome(batch_of(FUSED), source)
-    batch, logits, side = batch_of(FUSED), torch.zeros_like(source), torch.cuda.Stream()
+    expected = outcome(batch_of(FUSED, backend), source)
+    batch, logits, side = batch_of(FUSED, backend), torch.zeros_like(source), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
         outcome(batch, logits)
@@ -116,24 +130,40 @@ def test_work_runs_on_the_callers_stream():
     assert same(found, expected)
 
 
+@each_backend
 @both_widths
-@pytest.mark.parametrize("copies", [1, 20])
-def test_repeats_give_the_same_bits(copies, dtype):
+@each_size
+def test_repeats_give_the_same_bits(copies, dtype, backend):
     chains = FUSED * copies
-    batch, logits = batch_of(chains), logits_for(chains, dtype)
+    batch, logits = batch_of(chains, backend), logits_for(chains, dtype)
     first = outcome(batch, logits)
     assert [n for n in range(REPEATS) if not same(outcome(batch, logits), first)] == []
 
 
-def test_a_row_may_start_past_two_to_the_31_elements():
+@pytest.mark.parametrize("barrier", BARRIERS)
+@pytest.mark.parametrize("team_size", team_sizes()[1:])
+@both_widths
+@each_size
+def test_repeats_in_a_team_give_the_bits_of_one_block(copies, dtype, team_size, barrier):
+    chains = FUSED * copies
+    logits = logits_for(chains, dtype)
+    with variant(team_size=1):
+        alone = outcome(batch_of(chains, "cuda"), logits)
+    with variant(team_size, barrier=barrier):
+        batch = batch_of(chains, "cuda")
+        assert [n for n in range(REPEATS) if not same(outcome(batch, logits), alone)] == []
+
+
+@each_backend
+def test_a_row_may_start_past_two_to_the_31_elements(backend):
     # The stride itself fits in 32 bits, so only its product with the row's number overflows.
     chains, stride = [FUSED[0], FUSED[1], FUSED[3], FUSED[5]], 2**30 + 1024
     size = (len(chains) - 1) * stride + VOCAB
-    if torch.cuda.mem_get_info()[0] < 2 * size + 2**30:
+    if DEVICE == "cuda" and torch.cuda.mem_get_info()[0] < 2 * size + 2**30:
         pytest.skip("this needs 7 GiB of free GPU memory")
     source = logits_for(chains, torch.bfloat16)
     spread = source.new_empty(size).as_strided(source.shape, (stride, 1))
-    bits, tokens = outcome(batch_of(chains), source)
-    batch_of(chains).process(spread.copy_(source))
+    bits, tokens = outcome(batch_of(chains, backend), source)
+    batch_of(chains, backend).process(spread.copy_(source))
     assert torch.equal(spread.contiguous().view(torch.uint8), bits)
-    assert torch.equal(batch_of(chains).sample(spread.copy_(source)), tokens)
+    assert torch.equal(batch_of(chains, backend).sample(spread.copy_(source)), tokens)

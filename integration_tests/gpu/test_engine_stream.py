@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import runners
 import samplers
 from samplers_trtllm import BatchedPostProcessor
 
@@ -10,6 +11,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 CHAIN, ROWS, VOCAB = "repetition_penalty(1.5) | top_k(20)", 4, 32_000
 SECOND = 2 * 10**9  # in the GPU's cycles, roughly
+
+
+@pytest.fixture(autouse=True, params=runners.GPU_BACKENDS)
+def each_backend(request, monkeypatch):
+    monkeypatch.setenv("SAMPLERS_BACKEND", request.param)
 
 
 def run(is_told):
