@@ -1,6 +1,8 @@
 """One session for each part in ci/matrix.py. `ci/test` installs nox and calls it."""
 
 import atexit
+import glob
+import itertools
 import os
 import shlex
 import subprocess
@@ -55,13 +57,19 @@ def add_session(part: matrix.Part) -> None:
 def execute(session: nox.Session, run: matrix.Run, python: Path) -> int:
     """Returns the exit status, which `session.run` would not give."""
     arguments = session.posargs if run.takes_arguments else []
-    command = [str(python), "-m", *shlex.split(run.command), *arguments]
+    command = [str(python), "-m", *expand(run.command), *arguments]
     if IS_STRICT and run.command.startswith("pytest"):
         command += ["-p", "ci.skips"]
     variables = dict(run.variables)
     if run.triton:
         folder = environments.set_up_triton(python, run.triton)
         variables |= {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1"}
+    if run.nvrtc:
+        variables["NVRTC_RELEASE"] = run.nvrtc
+        variables |= put_first("LD_LIBRARY_PATH", environments.set_up_nvrtc(python, run.nvrtc))
+        variables |= put_first("PATH", environments.set_up_disassembler(python))
+    if run.is_emulated:
+        variables["PYTHON"], command[0] = str(python), "ci/emulate"
     if run.environment.rig and (script := Path(run.environment.rig, "env.sh")).exists():
         command = ["bash", "-c", 'source "$0" && exec "$@"', str(script), *command]
     if run.environment is not matrix.MAIN:
@@ -75,11 +83,30 @@ def execute(session: nox.Session, run: matrix.Run, python: Path) -> int:
         return subprocess.run(command, env=os.environ | variables, check=False).returncode
 
 
+def expand(command: str) -> list[str]:
+    """Returns a command's words, with the files that match in place of each path that has `*`.
+
+    Files under `--ignore` are left out, since pytest would run them if they were named.
+    """
+    words, expanded = shlex.split(command), []
+    ignored = {path for option, path in itertools.pairwise(words) if option == "--ignore"}
+    for word in words:
+        is_pattern = "*" in word and not word.startswith("-")
+        expanded += sorted(set(glob.glob(word)) - ignored) if is_pattern else [word]
+    return expanded
+
+
+def put_first(variable: str, folder: Path) -> dict[str, str]:
+    """Returns a search path of the environment with this folder at its front."""
+    return {variable: os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))}
+
+
 def describe(part: matrix.Part, python: Path) -> str:
     """The releases that are really installed, whatever was asked for."""
     script = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
     found = [f"{n} {environments.output(python, '-c', script, n)}" for n in part.shows.split()]
-    return ", ".join(found + [f"triton {run.triton}" for run in part.runs if run.triton])
+    found += [f"triton {run.triton}" for run in part.runs if run.triton]
+    return ", ".join(found + [f"NVRTC {run.nvrtc}" for run in part.runs if run.nvrtc])
 
 
 for _part in matrix.PARTS.values():

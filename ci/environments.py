@@ -16,7 +16,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ci.matrix import TORCH, Environment
+from ci.matrix import NVDISASM, NVRTCS, TORCH, Environment
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNNER = ".venv-nox"
@@ -77,10 +77,25 @@ def set_up(environment: Environment) -> Path:
 
 def set_up_triton(python: Path, release: str) -> Path:
     """Returns a folder that holds that release alone, so that other parts run without Triton."""
-    folder = python.parents[1] / "triton" / release
-    with _lock("triton"):
+    return _set_up_apart(python, "triton", release)
+
+
+def set_up_nvrtc(python: Path, release: str) -> Path:
+    """Returns a folder that holds the shared libraries of that release of NVRTC."""
+    return next(_set_up_apart(python, NVRTCS[release], release).rglob("libnvrtc.so.*")).parent
+
+
+def set_up_disassembler(python: Path) -> Path:
+    """Returns a folder that holds `nvdisasm`."""
+    return next(_set_up_apart(python, "nvidia-cuda-nvdisasm", NVDISASM).rglob("nvdisasm")).parent
+
+
+def _set_up_apart(python: Path, name: str, release: str) -> Path:
+    """Installs one distribution into a folder of its own, and returns that."""
+    folder = python.parents[1] / name / release
+    with _lock(name):
         if not (folder / ".installed").exists():
-            _pip(python, "--upgrade", "--no-deps", "--target", folder, f"triton=={release}")
+            _pip(python, "--upgrade", "--no-deps", "--target", folder, f"{name}=={release}")
             (folder / ".installed").touch()
     return folder
 

@@ -25,6 +25,9 @@ NEWEST = {
 TRTLLM_OLDEST = {"torch": "2.9.1", "transformers": "4.57.3", "llguidance": "0.7.29"}
 TORCH = "2.13.0"
 TRITONS = "3.5.1", "3.6.0", "3.8.0", "3.9.0"
+# What torch's builds for CUDA 12.8 and 13.0 bring along, and the distribution of each.
+NVRTCS = {"12.8.93": "nvidia-cuda-nvrtc-cu12", "13.0.88": "nvidia-cuda-nvrtc"}
+NVDISASM = "13.2.86"
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,11 @@ class Environment:
 @dataclass(frozen=True)
 class Run:
     environment: Environment
-    command: str  # a module and its arguments
+    command: str  # a module and its arguments. A path with `*` stands for the files that match
     variables: Mapping[str, str] = field(default_factory=dict)
     triton: str | None = None
+    nvrtc: str | None = None  # it comes with the disassembler
+    is_emulated: bool = False  # whether it runs through ci/emulate
     takes_arguments: bool = True
 
 
@@ -92,6 +97,11 @@ def _checks(environment: Environment) -> list[Run]:
 def _interpret(*arguments: str) -> list[Run]:
     command = f"pytest {' '.join(arguments)} -n 2"
     return [Run(MAIN, command, {"TRITON_INTERPRET": "1"}, triton="3.6.0")]
+
+
+def _emulate(*arguments: str) -> list[Run]:
+    command = f"pytest {' '.join(arguments)} -n 2"
+    return [Run(MAIN, command, {"OMP_NUM_THREADS": "1"}, is_emulated=True)]
 
 
 _FLOORS = "numba==0.65.0", "numpy==1.26.*"
@@ -167,7 +177,19 @@ _TRITON_SAMPLE = [
     "plugins/vllm/tests",
 ]
 _TRITON_ALL = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
-_CORE = f"core/tests {_without(*_TRITON_ALONE, *_TRITON_COMPILED)}"
+_CUDA_COMPILED = "core/tests/test_cuda_compiles.py"
+_CUDA_SAMPLE = [
+    "core/tests/test_cuda_*.py",
+    *(f"core/tests/test_{name}.py" for name in ("release", "history")),
+    *(
+        f"core/tests/test_random_chains.py::test_{name}"
+        for name in ("each_kind_of_row", "long_chains_of_several_stages")
+    ),
+    "plugins/vllm/tests/test_slots.py",
+]
+_CUDA_ALL = f"core/tests plugins/vllm/tests {_TRTLLM} --ignore-glob=*/test_triton_*.py"
+_WITHOUT_CUDA = "--ignore-glob=*/test_cuda_*.py"
+_CORE = f"core/tests {_without(*_TRITON_ALONE, *_TRITON_COMPILED)} {_WITHOUT_CUDA}"
 _NEED_TORCH = ["budget", "calls", "masks", "mlx", "no_sync", "toolkit", "transformers_processors"]
 _TRACE_NEEDS_TORCH = ["explain", "loggers", "report"]
 _WITHOUT_TORCH = " ".join(
@@ -204,6 +226,14 @@ USUAL = [
         [*_interpret(*_TRITON_SAMPLE), Run(MAIN, f"pytest {_TRITON_COMPILED[1]}", triton="3.6.0")],
         platform="Linux",
     ),
+    Part(
+        "cuda",
+        [
+            *_emulate(*_CUDA_SAMPLE, _without(_CUDA_COMPILED), "-m 'not slow'"),
+            Run(MAIN, f"pytest {_CUDA_COMPILED} -m 'not slow'", nvrtc=max(NVRTCS)),
+        ],
+        platform="Linux",
+    ),
     Part("trtllm", _pytest(MAIN, f"{_TRTLLM} -n 2", OMP_NUM_THREADS="1"), "torch transformers"),
 ]
 ENGINES = [
@@ -214,13 +244,23 @@ SLOW = [
     Part("core-oldest", _pytest(PY310, f"{_CORE} -n 2"), "numba"),
     Part("core-avx2", _pytest(MAIN, f"{_CORE} -n 2", **_AVX2), "numba", platform="Linux x86_64"),
     Part("core-bounds", _pytest(MAIN, f"{_CORE} -n 2", NUMBA_BOUNDSCHECK="1"), "numba"),
-    Part("triton-slow", _interpret(_TRITON_ALL, _without(*_TRITON_COMPILED)), platform="Linux"),
+    Part(
+        "triton-slow",
+        _interpret(_TRITON_ALL, _without(*_TRITON_COMPILED), _WITHOUT_CUDA),
+        platform="Linux",
+    ),
     Part(
         "compile",
         [
             Run(MAIN, f"pytest {' '.join(_TRITON_COMPILED)} -n 2 --dist loadfile", triton=t)
             for t in TRITONS
         ],
+        platform="Linux",
+    ),
+    Part("cuda-slow", _emulate(_CUDA_ALL, _without(_CUDA_COMPILED)), platform="Linux"),
+    Part(
+        "cuda-compile",
+        [Run(MAIN, f"pytest {_CUDA_COMPILED}", nvrtc=release) for release in NVRTCS],
         platform="Linux",
     ),
     Part("grammars-oldest", _pytest(PY310, "plugins/grammars/tests"), "llguidance"),

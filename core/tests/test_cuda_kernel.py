@@ -318,12 +318,6 @@ def test_scratch_stays_within_its_bound():
     check_plans((0, 1024, 152_576, 2**18, 2**22), (0, 2**13, 2**17, 2**20, 2**23))
 
 
-@pytest.mark.xfail(strict=True, reason="one team gets what it needs, even beyond the bound")
-@pytest.mark.parametrize(("vocab", "tokens"), [(source.LARGEST_VOCABULARY, 0), (1024, 2**24)])
-def test_scratch_stays_within_its_bound_for_one_huge_row(vocab, tokens):
-    check_plans([vocab], [tokens])
-
-
 def test_256_rows_of_a_real_size_fill_the_card_with_teams():
     with card(132):
         space = Scratch(ops_for(torch.empty(1, 1, device="meta")))

@@ -50,12 +50,9 @@ def test_no_value_in_a_history_leads_out_of_bounds():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="a wild slot is not held within prompt_lengths")
-@pytest.mark.parametrize(
-    "workload", ["fewer_prompt_lengths_than_slots", "no_slots_of_tokens", "wild_drafts_with_memory"]
-)
-def test_no_slot_leads_past_the_prompt_lengths(workload):
-    assert_clean("address", workload)
+def test_no_slot_leads_past_the_prompt_lengths():
+    workloads = "fewer_prompt_lengths_than_slots no_slots_of_tokens wild_drafts_with_memory"
+    assert_clean("address", workloads)
 
 
 @pytest.mark.slow

@@ -239,7 +239,7 @@ class PackedRows(Rows):
             self.tokens,
             slots=slots,
             starts=xp.zeros(len(places), "int64"),
-            prompt_ends=self.prompt_lengths[slots],
+            prompt_ends=self.prompt_lengths[xp.clip(slots, 0, len(self.prompt_lengths) - 1)],
             ends=self.positions[places] + 1 - drafted,
             drafts=self.input_ids,
             draft_starts=places + 1 - drafted,

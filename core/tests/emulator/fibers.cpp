@@ -114,6 +114,8 @@ __attribute__((noipa)) void make_fiber() {
     static ucontext_t context;
     getcontext(&context);
     context.uc_stack.ss_sp = malloc(STACK_BYTES), context.uc_stack.ss_size = STACK_BYTES;
+    // A stack is private, but serves a thread of each cluster in turn.
+    TSAN(AnnotateBenignRaceSized("", 0, context.uc_stack.ss_sp, STACK_BYTES, "stack"));
     makecontext(&context, live, 0);
     self = fibers_made++;
     if (!__builtin_setjmp(scheduler)) setcontext(&context);

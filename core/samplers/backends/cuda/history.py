@@ -22,7 +22,7 @@ def of_packed(rows: PackedRows) -> History:
         prompt_ends=in_place(rows.prompt_lengths),
         ends=in_place(rows.positions),
         draft_ends=in_place(rows.draft_counts),
-        is_packed=True,
+        packed_slots=rows.prompt_lengths.shape[0],
     )
 
 

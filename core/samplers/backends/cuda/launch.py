@@ -34,7 +34,7 @@ class History(ctypes.Structure):
         ("tokens", Column),
         ("slot_stride slot_count capacity draft_count", _I64),
         ("drafts slots starts prompt_ends ends draft_starts draft_ends newest", Column),
-        ("is_packed", _I64),
+        ("packed_slots", _I64),
     )
 
 

@@ -25,7 +25,7 @@ FAULTS = {
         "global", "mixed", "writing.cuh", r"if \(owns\(token\)\)", ""
     ),
     "a group past the end of a row": Fault(
-        "address", "mixed", "segments.cuh", r"(?s)(Segment load\(.*?)>= left", r"\1> left"
+        "address", "mixed", "segments.cuh", r"(offset_of\(place\)) < left", r"\1 <= left"
     ),
     "a slot past the last": Fault(
         "address",
@@ -35,6 +35,6 @@ FAULTS = {
         r"\1",
     ),
     "an entry past the end of a list": Fault(
-        "address", "overflowing_lists", "lists.cuh", r"place < LIST_ROOM", "place <= LIST_ROOM"
+        "address", "overflowing_lists", "lists.cuh", r"place < LIST_ROOM", "place < LIST_ROOM + 2"
     ),
 }

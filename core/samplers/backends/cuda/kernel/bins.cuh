@@ -16,13 +16,14 @@ struct Bins {
 
     INLINE explicit Bins(Range keys) : keys(keys) {
         float width = fminf(keys.most - keys.least, HIGHEST);
-        boost = width < 0x1p-64f ? 0x1p64f : 1;
+        boost = width > 0 && width < 0x1p-64f ? 0x1p64f : 1;
         per_key = fminf((BINS - 1) / (width * boost), HIGHEST);
     }
 
     // Adding 2^23 leaves the nearest integer in a float's low bits.
     INLINE u32 of(float key) const {
-        float rounded = fmaf((keys.most - key) * boost, per_key, 0x1p23f);
+        float depth = fmaf(key, -boost, keys.most * boost);
+        float rounded = fmaf(depth, per_key, 0x1p23f);
         return bits_of(fminf(rounded, 0x1p23f + (BINS - 1))) % BINS;
     }
 

@@ -12,6 +12,7 @@ using i64 = long long;
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1) void
 #define KERNEL_ARGUMENT(type) const __grid_constant__ type
 #define UNROLLED _Pragma("unroll")
+// Unrolling a short loop gains nothing, and its set-up can hold registers for the whole kernel.
 #define NOT_UNROLLED _Pragma("unroll 1")
 
 INLINE int thread_index() { return threadIdx.x; }

@@ -29,7 +29,8 @@ template <class GapOf> CALLED u64 race(Stage stage, GapOf gap_of, float limit) {
     u64 best = 0;
     auto may_finish = [&](float value, int token) {
         float weight = fast_exp2(gap_of(value) * float(LOG2_E));
-        return (float(random.word(token)) <= weight * words_per_weight + 1) & (value >= stage.low);
+        float highest_word = fmaf(weight, words_per_weight, ROUGHNESS);
+        return (float(random.rough_word(token)) <= highest_word) & (value >= stage.low);
     };
     for_each_hit(stage, may_finish, [&](float value, int token) {
         float score = gap_of(value) - logf(-log1pf(-random.uniform(token)));

@@ -6,10 +6,11 @@
 
 // Returns the request's latest number up to this position, or else `start`. Only the team's first
 // block touches the ring.
-INLINE float recall(const Rings& rings, float start) {
+CALLED float recall(const Rings& rings, float start) {
     i64 ring = i64(row().job.ring) * RING_DEPTH;
     u64 latest = 0;
-    for (int place = thread_index(); place < RING_DEPTH && row().rank == 0; place += THREADS) {
+    int depth = row().rank == 0 ? RING_DEPTH : 0;
+    NOT_UNROLLED for (int place = thread_index(); place < depth; place += THREADS) {
         i64 position = rings.positions[ring + place];
         if (position > 0 && position <= row().position) {
             latest = larger(latest, u64(position) << 32 | bits_of(rings.numbers[ring + place]));
@@ -20,12 +21,12 @@ INLINE float recall(const Rings& rings, float start) {
 }
 
 // Stores the number for the next position in place of the oldest, and forgets any beyond it.
-INLINE void remember(const Rings& rings, float number) {
+CALLED void remember(const Rings& rings, float number) {
     // The engine throws away what it draws after part of a prompt, and may do so after a draft.
     if (row().rank != 0 || row().position < 0 || row().has_drafts) return;
     i64* positions = rings.positions + i64(row().job.ring) * RING_DEPTH;
     u64 oldest = 0;
-    for (int place = thread_index(); place < RING_DEPTH; place += THREADS) {
+    NOT_UNROLLED for (int place = thread_index(); place < RING_DEPTH; place += THREADS) {
         if (positions[place] > row().position) positions[place] = 0;
         oldest = larger(oldest, ~(u64(positions[place]) * RING_DEPTH + place));
     }

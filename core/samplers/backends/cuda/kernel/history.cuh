@@ -20,8 +20,8 @@ INLINE Span span_of(const Launch& launch, int number, int slot) {
         return clamp(entry(launch, column, index), -LARGEST, LARGEST);
     };
     i64 end = field(history.ends, number), draft_end = field(history.draft_ends, number);
-    if (history.is_packed) {
-        i64 prompt_end = field(history.prompt_ends, smaller<i64>(slot, history.slot_count - 1));
+    if (history.packed_slots) {
+        i64 prompt_end = field(history.prompt_ends, smaller<i64>(slot, history.packed_slots - 1));
         return {slot, 0, prompt_end, end + 1 - draft_end, number + 1 - draft_end, number + 1};
     }
     return {field(history.slots, number),        field(history.starts, number),
@@ -63,13 +63,14 @@ INLINE void copy_tokens(const Launch& launch, int number, Span span, int* target
     for (int first = thread_index(); first < in_array; first += LOADS * THREADS) {
         i64 loaded[LOADS];
         UNROLLED for (int i = 0; i < LOADS; i++) {
-            loaded[i] = first + i * THREADS < in_array ? entry(launch, tokens, first + i * THREADS) : 0;
+            int place = first + i * THREADS;
+            loaded[i] = place < in_array ? entry(launch, tokens, place) : 0;
         }
         UNROLLED for (int i = 0; i < LOADS; i++) {
             if (first + i * THREADS < in_array) target[first + i * THREADS] = as_id(loaded[i]);
         }
     }
-    for (int place = in_array + thread_index(); place < count; place += THREADS) {
+    NOT_UNROLLED for (int place = in_array + thread_index(); place < count; place += THREADS) {
         target[place] = as_id(place < stored
                                   ? entry(launch, history.newest, number)
                                   : entry(launch, history.drafts, span.draft_end - count + place));

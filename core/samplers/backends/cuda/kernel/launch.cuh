@@ -29,11 +29,11 @@ struct History {
     Column tokens;  // those of slot 0
     i64 slot_stride, slot_count, capacity, draft_count;
     Column drafts, slots, starts, prompt_ends, ends, draft_starts, draft_ends;
-    // If this is in memory, each row's last stored token is here, and has yet to be put in `tokens`.
+    // If this is in memory, each row's last stored token is here, and not yet in `tokens`.
     Column newest;
     // In an engine's packed form, `ends` has positions, `draft_ends` has numbers of drafts, and
-    // `prompt_ends` goes by slot.
-    i64 is_packed;
+    // `prompt_ends` goes by slot and has this many entries. It is 0 in any other form.
+    i64 packed_slots;
 };
 
 // The mask `table[entries[i]]` belongs to the row `rows[i]`.

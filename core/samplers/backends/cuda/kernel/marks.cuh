@@ -67,22 +67,23 @@ template <class Targets> INLINE bool count_targets(const Targets& targets) {
 // Stores `change(logit, token, mark)` for each live token that is marked, and clears the marks.
 template <class Targets, class Change>
 INLINE void change_marked(const Targets& targets, Change change) {
-    change_targets(targets, [](int token, int) { return atomic_exchange(mark_of(token), 0); }, change);
+    auto take_mark = [](int token, int) { return atomic_exchange(mark_of(token), 0); };
+    change_targets(targets, take_mark, change);
 }
 
 // Returns whether some live token has no mark. A thread stops at the first that it finds.
 CALLED bool has_unmarked_token() {
     Array<float> values = float_array();
     bool is_found = false;
-    for_each_tile([&](int tile, float&) {
+    for_each_slice([&](int first, const float&) {
         if (is_found) return;
-        Segment segment = values.load(tile, true);
+        Slice slice = values.load<SLICE>(first);
         u32 live = 0;
-        UNROLLED for (int place = 0; place < SEGMENT; place++) {
-            if (segment.values[place] > -INF) live |= 1u << place;
+        UNROLLED for (int place = 0; place < SLICE; place++) {
+            if (slice.values[place] > -INF) live |= 1u << place;
         }
         for (; live && !is_found; live &= live - 1) {
-            is_found = *mark_of(first_token_of(tile) + offset_of(lowest_set_bit(live))) == 0;
+            is_found = *mark_of(first + offset_of(lowest_set_bit(live))) == 0;
         }
     });
     block_barrier();

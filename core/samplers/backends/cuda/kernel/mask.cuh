@@ -3,8 +3,8 @@
 #include "reduce.cuh"
 #include "segments.cuh"
 
-INLINE void drop_from(int first) {
-    for (int token = first + thread_index(); token < row().vocab; token += THREADS) {
+CALLED void drop_from(int first) {
+    NOT_UNROLLED for (int token = first + thread_index(); token < row().vocab; token += THREADS) {
         if (owns(token)) logits_array()[token] = narrow<Logit>(-INF);
     }
     block_barrier();
@@ -28,10 +28,10 @@ CALLED void apply_mask(const u32* mask, int words, int end_token) {
 }
 
 // Applies the mask of the row with this number, if it has one.
-INLINE void mask_row(const Launch& launch, int number) {
+CALLED void mask_row(const Launch& launch, int number) {
     const Masks& masks = launch.masks;
     u64 found = 0;
-    for (int place = thread_index(); place < masks.count; place += THREADS) {
+    NOT_UNROLLED for (int place = thread_index(); place < masks.count; place += THREADS) {
         if (entry(launch, masks.rows, place) == number) found = place + 1;
     }
     found = max_over(BLOCK, found);

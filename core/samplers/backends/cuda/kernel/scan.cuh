@@ -28,7 +28,7 @@ template <bool SUMS> CALLED Range scan(bool is_wide, double scale) {
     Range peaks;
     int first_to_share = row().first_tile + PEAK_TILES;
     for_each_tile([&](int tile, float& stored_peak) {
-        Segment segment = values.load(tile);
+        Segment segment = values.load<SEGMENT>(first_token_of(tile));
         float peak = -INF;
         UNROLLED for (int place = 0; place < SEGMENT; place++) {
             peak = fmaxf(peak, segment.values[place]);

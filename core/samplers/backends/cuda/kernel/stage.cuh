@@ -3,7 +3,7 @@
 #include "reduce.cuh"
 #include "segments.cuh"
 
-// A token is live if its value lies from `low` to `high`, and its logit is that value times `scale`.
+// A token is live if its value lies from `low` to `high`. Its logit is that value times `scale`.
 struct Stage {
     double scale = 1;
     float low = LOWEST, high = INF;
@@ -89,12 +89,12 @@ template <class Visit> INLINE void for_each_listed(const Stage& stage, Visit vis
 template <class Visit> INLINE void for_each_live(const Stage& stage, Visit visit) {
     if (stage.listed) return for_each_listed(stage, visit);
     Values values{stage.is_wide};
-    for_each_tile([&](int tile, float& peak) {
+    for_each_slice([&](int first, float peak) {
         if (peak < stage.low) return;
-        Segment segment = values.load(tile);
-        UNROLLED for (int place = 0; place < SEGMENT; place++) {
-            float value = segment.values[place];
-            if (stage.is_live(value)) visit(value, first_token_of(tile) + offset_of(place));
+        Slice slice = values.load(first);
+        UNROLLED for (int place = 0; place < SLICE; place++) {
+            float value = slice.values[place];
+            if (stage.is_live(value)) visit(value, first + offset_of(place));
         }
     });
 }
@@ -109,17 +109,15 @@ INLINE void for_each_hit(const Stage& stage, Test test, Visit visit) {
         });
     }
     Values values{stage.is_wide};
-    for_each_tile([&](int tile, float& peak) {
+    for_each_slice([&](int first, float peak) {
         if (peak < stage.low) return;
-        Segment segment = values.load(tile);
+        Slice slice = values.load(first);
         u32 hits = 0;
-        UNROLLED for (int place = 0; place < SEGMENT; place++) {
-            if (test(segment.values[place], first_token_of(tile) + offset_of(place))) {
-                hits |= 1u << place;
-            }
+        UNROLLED for (int place = 0; place < SLICE; place++) {
+            if (test(slice.values[place], first + offset_of(place))) hits |= 1u << place;
         }
         NOT_UNROLLED for (; hits; hits &= hits - 1) {
-            int token = first_token_of(tile) + offset_of(lowest_set_bit(hits));
+            int token = first + offset_of(lowest_set_bit(hits));
             float value = token < values.logits.size ? values.at(token) : -INF;
             if (stage.is_live(value)) visit(value, token);
         }

@@ -25,7 +25,8 @@ INLINE Job job_in(const Launch& launch, int slot) {
 // Returns the job's steps, in shared memory if they fit.
 INLINE const Step* fetch_steps(const Job& job) {
     if (job.step_count > SHARED_STEPS) return job.steps;
-    for (int word = thread_index(); word < job.step_count * int(sizeof(Step) / 8); word += THREADS) {
+    int words = job.step_count * int(sizeof(Step) / 8);
+    NOT_UNROLLED for (int word = thread_index(); word < words; word += THREADS) {
         ((i64*)shared().steps)[word] = ((const i64*)job.steps)[word];
     }
     return shared().steps;
@@ -37,7 +38,8 @@ INLINE Ids fetch_tokens(const Launch& launch, int number, const Job& job, Span s
     span = within_arrays(span, launch.history);
     i64 room = larger<i64>(launch.scratch.token_room, SHARED_TOKENS);
     int count = smaller(smaller(span.end - span.start + span.drafted(), reach), room);
-    int* copy = count <= SHARED_TOKENS ? shared().tokens : launch.scratch.tokens + block_index() * room;
+    int* copy = shared().tokens;
+    if (count > SHARED_TOKENS) copy = launch.scratch.tokens + block_index() * room;
     copy_tokens(launch, number, span, copy, count);
     return {copy, count};
 }

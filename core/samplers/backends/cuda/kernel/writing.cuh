@@ -7,14 +7,19 @@ template <class T, class LogitOf>
 INLINE void write_stage(const Stage& stage, Array<T> target, LogitOf logit_of) {
     Values values{stage.is_wide};
     float floor = stage.listed ? INF : stage.low;
-    for_each_tile([&](int tile, float& peak) {
-        Segment segment = values.load(tile, peak >= floor);
-        UNROLLED for (int place = 0; place < SEGMENT; place++) {
-            float value = segment.values[place];
-            int token = first_token_of(tile) + offset_of(place);
-            segment.values[place] = stage.is_live(value) ? logit_of(value, token) : -INF;
+    for_each_slice([&](int first, float peak) {
+        Slice slice = values.load(first, peak >= floor);
+        if (peak >= floor) {
+            UNROLLED for (int place = 0; place < SLICE; place++) {
+                float value = slice.values[place];
+                int token = first + offset_of(place);
+                // This is `is_live`, as `low <= high` here. For sm_100 and later, a choice by `&`
+                // is compiled as two choices.
+                bool is_live = (value >= stage.low) != (value > stage.high);
+                slice.values[place] = is_live ? logit_of(value, token) : -INF;
+            }
         }
-        target.store(tile, segment);
+        target.store(first, slice);
     });
     if (!stage.listed) return;
     block_barrier();
