@@ -41,6 +41,13 @@ def test_it_fails_on_a_backend_that_is_wrong(capsys, monkeypatch):
     assert "The idle backend disagrees" in error
 
 
+def test_it_fails_if_the_named_backend_has_no_device(capsys, monkeypatch):
+    monkeypatch.setattr(doctor, "_devices", lambda: {"CPU": None})
+    monkeypatch.setenv("SAMPLERS_BACKEND", "cuda")
+    assert cli.main(["doctor"]) == 1
+    assert "SAMPLERS_BACKEND names cuda" in capsys.readouterr().err
+
+
 def test_it_names_a_plugin_that_failed(capsys, monkeypatch):
     monkeypatch.setattr(hooks, "_faults", [])
     with pytest.warns(RuntimeWarning):

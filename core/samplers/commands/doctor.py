@@ -32,9 +32,12 @@ def _run(options: argparse.Namespace) -> None:
         collect()
     loaded, faults = hooks.plugins()
     print("Plugins:", ", ".join(loaded), *(f"\n  {fault}" for fault in faults))
+    usable: set[str] = set()
     for name, device in _devices().items():
         print(f"\n{name}")
-        faults += _examine(device)
+        faults += _examine(device, usable)
+    if (named := backends.chosen_name(None)) and named not in usable:
+        faults.append(f"SAMPLERS_BACKEND names {named}, which runs on no device here.")
     if faults:
         raise SamplerError(f"Faults found: {len(faults)}. {faults[0]}")
 
@@ -58,8 +61,11 @@ def _devices() -> dict[str, str | None]:
     return devices
 
 
-def _examine(device: str | None) -> list[str]:
-    """Print what each backend does on one device and which to use, and return the faults."""
+def _examine(device: str | None, usable: set[str]) -> list[str]:
+    """Print what each backend does on one device and which to use, and return the faults.
+
+    The names of the backends that run there are added to `usable`.
+    """
     named, known = backends.chosen_name(None), hooks.backends()
     faults, times, default = [], {}, None
     for name in sorted(known, key=lambda name: -known[name].priority):
@@ -75,6 +81,7 @@ def _examine(device: str | None) -> list[str]:
                 faults.append(f"The {name} backend {found.refusal}.")
             continue
         default = default or name
+        usable.add(name)
         print(" (default)" if name == default else "")
         for chain, seconds, agrees in zip(CHAINS, found.seconds, found.agrees, strict=True):
             faults += [] if agrees else [f"The {name} backend disagrees with array on {chain}"]

@@ -31,7 +31,8 @@ class _Config(ctypes.Structure):
 
     _fields_ = (
         ("blocks", ctypes.c_uint32),
-        ("other_sizes", ctypes.c_uint32 * 5),
+        ("blocks_y_and_z", ctypes.c_uint32 * 2),
+        ("threads", ctypes.c_uint32 * 3),
         ("shared_bytes", ctypes.c_uint32),
         ("stream", _Handle),
         ("attributes", ctypes.POINTER(_Attribute)),
@@ -96,8 +97,8 @@ class Launcher:
 
     def __init__(self, argument: Any) -> None:
         self._cluster = _Attribute(_CLUSTER_SIZE, (1, 1, 1))
-        sizes = 1, 1, source.THREADS, 1, 1
-        self._config = _Config(1, sizes, source.SHARED_BYTES, None, ctypes.pointer(self._cluster))
+        threads, attributes = (source.THREADS, 1, 1), ctypes.pointer(self._cluster)
+        self._config = _Config(1, (1, 1), threads, source.SHARED_BYTES, None, attributes)
         self._cluster_sizes = self._cluster.value
         self.address = ctypes.byref(self._config)
         self.pointers = (_Handle * 1)(ctypes.addressof(argument))

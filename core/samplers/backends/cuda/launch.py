@@ -52,7 +52,7 @@ class Rings(ctypes.Structure):
     _fields_ = _fields(("positions numbers new_numbers", _POINTER))
 
 
-class Logits(ctypes.Structure):
+class LogitRows(ctypes.Structure):
     _fields_ = _fields(
         ("addresses", Column), ("token_stride", _I64), ("vocab known", _INT), ("forced", Column)
     )
@@ -62,7 +62,7 @@ class Launch(ctypes.Structure):
     _fields_ = _fields(
         ("task rows team_size", _INT),
         ("drawn", _POINTER),
-        ("logits", Logits),
+        ("logits", LogitRows),
         ("table", _POINTER),
         ("table_size change_count", _INT),
         ("slots", Column),

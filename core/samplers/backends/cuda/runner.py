@@ -173,3 +173,9 @@ class CudaRunner:
         for places, own, _ in rows.select(xp, self._rings > 0, len(numbers)):
             rings = xp.upload(self._rings[own.slots])
             self._draw_state.keep(xp, rings, own.history(xp), numbers[places])
+
+
+def start_without_teams(xp: Ops, logits: Array, workspace: Workspace) -> CudaRunner:
+    """Return a runner that gives each row one block, as a large batch does, for the self-check."""
+    workspace.scratch = Scratch(xp, largest_team=1)
+    return CudaRunner(xp, logits, workspace)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from samplers.arrays import Array, Ops
-from samplers.backends.cuda.driver import Kernel
+from samplers.backends.cuda.driver import TEAM_SIZES, Kernel
 
 MARKS_BYTES, ARENA_BYTES = 80 * 2**20, 48 * 2**20
 
@@ -27,8 +27,8 @@ class Plan(NamedTuple):
 class Scratch:
     """It grows with the largest step. Steps that share it must follow one another on the device."""
 
-    def __init__(self, xp: Ops) -> None:
-        self.xp = xp
+    def __init__(self, xp: Ops, largest_team: int = max(TEAM_SIZES)) -> None:
+        self.xp, self._largest_team = xp, largest_team
         # The marks are all zero between steps, so they have memory of their own.
         self._memory: dict[str, Array] = dict.fromkeys(["marks", "arena"], xp.zeros(0, "int32"))
         self._plans: dict[tuple[Kernel, int, Sizes], Plan] = {}
@@ -53,7 +53,9 @@ class Scratch:
             return min(rows, by_marks, by_arena)
 
         teams = max(teams_that_fit(1), 1)
-        team_size = kernel.team_size(teams)
+        if teams < rows:  # rows are dealt out in advance, so no team should wait for its turn
+            teams = min(teams, kernel.capacity[1])
+        team_size = min(kernel.team_size(teams), self._largest_team)
         while team_size > 1 and teams_that_fit(team_size) < teams:
             team_size //= 2
         wide_words = teams * sizes.wide

@@ -19,4 +19,5 @@ def refusal(xp: Ops, logits: Array) -> str | None:
         return "does not compute in float64"
     if logits.shape[1] > LARGEST_VOCABULARY:
         return f"takes at most {LARGEST_VOCABULARY:,} tokens a row"
-    return fault_of(runner.CudaRunner, xp, logits)
+    fault = fault_of(runner.CudaRunner, xp, logits)
+    return fault or fault_of(runner.start_without_teams, xp, logits)

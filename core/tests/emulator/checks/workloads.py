@@ -34,7 +34,13 @@ WITH_MEMORY = [*READERS, "frequency_penalty(1) | mirostat()", "adaptive_p(0.1)"]
 
 
 def run_mixed(dtype, vocab, team_size):
-    batch_cases = cases.mixed(vocab)
+    # ThreadSanitizer can follow about 8,000 threads at a time.
+    all_cases, at_once = cases.mixed(vocab), 56 // team_size
+    for start in range(0, len(all_cases), at_once):
+        run_cases(all_cases[start : start + at_once], dtype, team_size)
+
+
+def run_cases(batch_cases, dtype, team_size):
     with cases.card(team_size * len(batch_cases)):
         batch, logits = cases.batch_of(batch_cases), cases.logits_of(batch_cases, dtype)
         tokens = batch.sample(logits)

@@ -39,6 +39,7 @@ CALLED void remember(const Rings& rings, float number) {
 
 // Returns a token's value to all the team, of which only one block may read it.
 INLINE float value_of(const Stage& stage, int token) {
+    block_barrier();  // another thread may have written it, which a team's barrier does not order
     bool reads = thread_index() == 0 && owns(token);
     return from_sortable(max_over(TEAM, reads ? sortable(Values{stage.is_wide}.at(token)) : 0));
 }

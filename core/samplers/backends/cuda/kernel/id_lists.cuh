@@ -13,7 +13,8 @@ struct Ids {
         int first = 0;
         for (int end = count; first < end;) {
             int middle = (first + end) / 2;
-            items[middle] < id ? first = middle + 1 : end = middle;
+            if (items[middle] < id) first = middle + 1;
+            else end = middle;
         }
         return first;
     }

@@ -43,7 +43,7 @@ struct Masks {
     Column rows, entries, end_tokens;
 };
 
-// Each array has a part for each team, or for `tokens` each block. An unneeded array is null.
+// Each array has a part for each team, or for `tokens` each block.
 struct Scratch {
     u32* marks;   // a count for each token. They are all zero between edits
     float* wide;  // a half-precision row in float32, so that it is rounded only once

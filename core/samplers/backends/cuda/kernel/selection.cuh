@@ -44,6 +44,7 @@ CALLED void weigh_into_bins(Stage stage, Ranking ranking, Bins bins) {
         return add_to_low_word(bin, light) | (weight >= HIGH_WORD);
     };
     for_each_hit(stage, add_if_light, [&](float value, int) {
+        // This adds a heavy token's whole weight, and for a light one just the carry.
         add_to_bin(bins.of(ranking.key_of(value)), fmaxf(ranking.weight_of(value), HIGH_WORD));
     });
 }
