@@ -33,10 +33,20 @@ class BackendWarning(RuntimeWarning):
     """A backend cannot run where it should, so a slower one takes its place."""
 
 
-def warn(message: str) -> None:
-    """Warn from within a step. It never raises, whatever the filters and the log may do."""
+class EarlyEndWarning(RuntimeWarning):
+    """A request gets its end token because its grammar cannot go on."""
+
+
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """Warn without ever raising, whatever the filters and the log may do.
+
+    Under `-W error` the warning is shown as usual, so that it is not lost.
+    """
     with contextlib.suppress(Exception):
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        try:
+            warnings.warn(message, category, stacklevel=2)
+        except category as warning:
+            warnings.showwarning(warning, category, __file__, 0)
 
 
 def quote(value: object) -> str:

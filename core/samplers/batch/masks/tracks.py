@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from samplers.batch.masks.outputs import change_to
-from samplers.errors import SamplerError, quote, warn
+from samplers.errors import EarlyEndWarning, SamplerError, quote, warn
 from samplers.primitives import Follower, Mask
 
 
@@ -76,4 +76,4 @@ def start_follower(mask: Mask) -> Follower:
 
 
 def warn_of_ending(reason: str) -> None:
-    warn(f"A request is being ended, because {reason}")
+    warn(f"A request is being ended, because {reason}", EarlyEndWarning)
