@@ -16,7 +16,7 @@ from samplers.batch.observers import new_name
 from samplers.batch.token_store import as_tokens
 from samplers.chain.arguments import Allowed
 from samplers.chain.syntax import unique_mapping, write_literal
-from samplers.errors import quote, suggestion, warn
+from samplers.errors import EarlyEndWarning, quote, suggestion, warn
 from samplers.primitives import Observe, Observer, Snapshots, View
 from samplers.rules.fields import Integer, ShortText, Text
 from samplers.toolkit import extras, ranks
@@ -29,6 +29,7 @@ __all__ = [
     "Allowed",
     "Array",
     "Compiled",
+    "EarlyEndWarning",
     "EndTokens",
     "Integer",
     "Needs",
