@@ -1,18 +1,26 @@
 """What the `cpu` backend needs of its process: threads, `fork` and the disk cache."""
 
+import ctypes
+import errno
 import os
+import runpy
+import signal
 import subprocess
 import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
+import numba
 import numpy as np
 import pytest
+from numba.core import event
 
 import samplers
 from runners import require_torch
-from samplers.backends.cpu import threads
+from samplers.backends.cpu import compiling, threads
 
 CHAINS = ["top_p(0.9)", "temperature(3) | typical(0.9)", "repetition_penalty(2) | top_k(40)"]
 ROWS, VOCAB = 24, 65_536  # enough work to be shared
@@ -128,35 +136,113 @@ def test_a_second_process_compiles_nothing():
     assert python(code) == ["0"]
 
 
+SMALL = """
+def times(factor):
+    def multiply(x):
+        return factor * x
+
+    return multiply
+"""
+
+
 class TestCache:
-    """On a one-line kernel, since the real ones take half a minute to compile."""
+    """On a one-line kernel, since the real ones take half a minute to compile.
+
+    What it closes over stands for the digest of a release's source.
+    """
 
     @pytest.fixture
-    def run(self, tmp_path):
-        (tmp_path / "small.py").write_text("def double(x):\n    return 2 * x\n")
-        code = """
-            import numba, small
-            from numba.core import event
-            from samplers.backends.cpu.compiling import compile_entry
+    def run(self, tmp_path, monkeypatch):
+        (tmp_path / "small.py").write_text(SMALL)
+        times = runpy.run_path(str(tmp_path / "small.py"), run_name=__name__)["times"]
+        monkeypatch.setattr(numba.config, "CACHE_DIR", "")
 
+        def run(factor=2):
             with event.install_recorder("numba:compile") as compiled:
-                print(compile_entry(small.double, (numba.int64,))(21))
-            print("compiled" if compiled.buffer else "loaded")
-        """
-        return lambda **env: python(code, PYTHONPATH=str(tmp_path), NUMBA_CACHE_DIR="", **env)
+                result = compiling.compile_entry(times(factor), (numba.int64,))(21)
+            return result, "compiled" if compiled.buffer else "loaded"
 
-    @pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
-    def test_a_damaged_cache_is_written_anew(self, run, tmp_path, pattern):
-        assert run() == ["42", "compiled"]
-        (damaged,) = tmp_path.rglob(pattern)
-        damaged.write_bytes(damaged.read_bytes()[:40])
-        assert [run(), run()] == [["42", "compiled"], ["42", "loaded"]]
+        return run
 
-    def test_with_nowhere_to_write_it_compiles_in_memory(self, run, tmp_path):
+    @pytest.mark.parametrize(
+        "damage",
+        [
+            lambda data: b"",
+            lambda data: data[: len(data) // 2],
+            lambda data: data[:500] + bytes(500) + data[1000:],
+        ],
+        ids=["empty", "cut off", "a block of zeros"],
+    )
+    def test_a_damaged_cache_is_written_anew(self, run, tmp_path, damage):
+        assert run() == (42, "compiled")
+        (file,) = tmp_path.rglob("kernels-*")
+        file.write_bytes(damage(file.read_bytes()))
+        assert [run(), run()] == [(42, "compiled"), (42, "loaded")]
+
+    def test_an_upgrade_on_a_full_disk_does_not_run_the_old_kernel(self, run, tmp_path):
+        def write_half(path, data):
+            path.write_text("half")
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        assert run(3) == (63, "compiled")
+        with mock.patch.object(Path, "write_bytes", write_half):
+            assert run(2) == (42, "compiled")
+        assert len(list(tmp_path.rglob("kernels-*"))) == 1
+        assert [run(2), run(2), run(3)] == [(42, "compiled"), (42, "loaded"), (63, "loaded")]
+
+    def test_another_releases_file_is_not_run_under_this_name(self, run, tmp_path):
+        run(3)
+        (old,) = tmp_path.rglob("kernels-*")
+        run(2)
+        (new,) = set(tmp_path.rglob("kernels-*")) - {old}
+        old.replace(new)
+        assert run(2) == (42, "compiled")
+
+    def test_only_the_newest_files_stay(self, run, tmp_path):
+        (folder := tmp_path / "__pycache__").mkdir()
+        old = [folder / f"kernels-{number}.bin" for number in range(20)]
+        for number, file in enumerate(old):
+            file.touch()
+            os.utime(file, (number, number))
+        assert [run(), run()] == [(42, "compiled"), (42, "loaded")]
+        assert [file.exists() for file in old] == [False] * 5 + [True] * 15
+
+    def test_with_nowhere_to_write_it_compiles_in_memory(self, run, tmp_path, monkeypatch):
         blocked = tmp_path / "__pycache__"
         blocked.touch()  # a file in the folder's place stops root too, unlike permissions
-        nowhere = {"HOME": str(blocked), "XDG_CACHE_HOME": str(blocked)}
-        assert [run(**nowhere), run(**nowhere)] == [["42", "compiled"]] * 2
+        monkeypatch.setenv("HOME", str(blocked))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(blocked))
+        assert [run(), run()] == [(42, "compiled")] * 2
+
+    @pytest.mark.parametrize(
+        ("moment", "then"), [("numba:compile", "compiled"), ("numba:llvm_lock", None)]
+    )
+    def test_ctrl_c_in_a_callback_from_c_reaches_the_caller(self, run, moment, then):
+        # ctypes drops whatever a callback raises, as it does for llvmlite's.
+        presses = [ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))]
+
+        class Presser(event.Listener):
+            def on_start(self, event):
+                while presses:
+                    presses.pop()()
+
+            def on_end(self, event):
+                pass
+
+        # A process that was started in the background ignores the signal.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with event.install_listener(moment, Presser()), pytest.raises(KeyboardInterrupt):
+                run()
+            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        finally:
+            signal.signal(signal.SIGINT, before)
+        result, how = run()
+        assert (result, how) == (42, then or how)
+
+    def test_it_compiles_in_another_thread(self, run):
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(run).result() == (42, "compiled")
 
 
 def test_every_float16_and_bfloat16_survives_a_step_that_keeps_it():
