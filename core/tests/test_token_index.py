@@ -3,7 +3,7 @@
 import itertools
 
 from samplers.vocabulary import Vocabulary
-from samplers.vocabulary.token_index import TokenTexts
+from samplers.vocabulary.token_index import TokenIndex, TokenTexts
 
 
 def words(letters, longest):
@@ -24,3 +24,16 @@ def test_many_texts_are_encoded_in_order(tokenizer):
     texts = words("abc", 6)
     expected = [tuple(tokenizer.encode(text, add_special_tokens=False)) for text in texts]
     assert Vocabulary(tokenizer).encode(texts) == expected
+
+
+def test_a_tokenizer_whose_decode_takes_only_what_vllms_does():
+    class Plain:
+        pieces = "a", " b", "<end>"
+
+        def get_vocab(self):
+            return {piece: token for token, piece in enumerate(self.pieces)}
+
+        def decode(self, ids, skip_special_tokens=False):
+            return "".join(self.pieces[i] for i in ids if not (skip_special_tokens and i == 2))
+
+    assert TokenIndex(Plain()).spell(Plain(), [0, 1, 2]) == ["a", " b", "<end>"]

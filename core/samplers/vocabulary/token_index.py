@@ -100,8 +100,12 @@ class TokenIndex:
 
     def _decode(self, tokenizer: Any, sequences: list[list[int]]) -> list[str]:
         if self._rust is None:
-            # Mistral's gives raw pieces, such as "<0x0A>", unless it may skip special tokens.
             decode = functools.partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+            try:
+                decode(sequences[0])
+            except TypeError:  # vLLM's own tokenizers have no such argument
+                decode = tokenizer.decode
+            # Mistral's gives raw pieces, such as "<0x0A>", unless it may skip special tokens.
             plain = [decode(ids, skip_special_tokens=True) for ids in sequences]
             pairs = zip(sequences, plain, strict=True)
             return [decode(ids) if text == plain[0] else text for ids, text in pairs]
