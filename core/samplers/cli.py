@@ -7,11 +7,14 @@ import inspect
 import io
 import os
 import sys
-from collections.abc import Sequence
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from samplers import hooks
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, warn
+from samplers.toolkit.command_line.printing import print_note, printable
 
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -22,8 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model may write what the terminal cannot show
     try:
-        options = _parser().parse_args(arguments)
-        options.run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print_note("warning", message)
+            options = _parser().parse_args(arguments)
+            options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more as it exits, and would report the same fault again.
@@ -33,6 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("interrupted", _INTERRUPTED)
     except (SamplerError, OSError) as error:
         return _fail(str(error), 1)
+    except Exception:  # an engine's error may quote the input too
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
+        return 1
     return 0
 
 
@@ -47,10 +55,22 @@ def _parser() -> argparse.ArgumentParser:
     for name, configure in hooks.commands().items():
         about = inspect.getdoc(configure) or ""
         command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
-        command.set_defaults(run=configure(command))
+        command.set_defaults(run=_configured(command, configure))
     return parser
 
 
+def _configured(
+    command: argparse.ArgumentParser, configure: Callable[..., Callable[..., None]]
+) -> Callable[..., None]:
+    """Return the function that runs a command. One plugin's fault does not stop the others."""
+    try:
+        return configure(command)
+    except Exception as error:
+        fault = f"The plugin behind `{command.prog}` failed: {error!r}. Upgrade or remove it."
+        warn(fault)
+        return lambda options: sys.exit(_fail(fault, 1))
+
+
 def _fail(message: str, status: int) -> int:
-    print("samplers:", *message.splitlines(), file=sys.stderr)
+    print_note("samplers", message)
     return status

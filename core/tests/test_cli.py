@@ -1,15 +1,18 @@
 """The command line, with a stand-in for the engine."""
 
+import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 
-from samplers import MinP, TopK, hooks
+from samplers import MinP, TopK, hooks, parse
 from samplers.chain.registry import known_samplers
 from samplers.cli import main
+from samplers.errors import EarlyEndWarning, warn
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "samplers.md"
 
@@ -173,3 +176,85 @@ def test_the_reference_page_is_current(command):
     assert generated == command("list", "--markdown")[1], (
         "Replace what follows the comment in docs/samplers.md with `samplers list --markdown`."
     )
+
+
+def test_a_command_that_fails_to_configure_stops_no_other(monkeypatch, command):
+    commands = {"broken": lambda parser: 1 / 0, **hooks.commands()}
+    monkeypatch.setattr(hooks, "commands", lambda: commands)
+    status, out, error = command("check", "top_k(1)")
+    assert (status, out) == (0, "top_k(1)\n")
+    assert "`samplers broken` failed: ZeroDivisionError" in error
+    assert command("broken")[0] == 1
+
+
+@pytest.mark.parametrize("action", ["default", "ignore", "error"])
+def test_generate_fails_if_a_grammar_ends_the_output_early(use_engine, command, action):
+    def engine(prompt, *, write, **options):
+        write("so far")
+        warn("The lexer is full.", EarlyEndWarning)
+
+    use_engine(engine)
+    with warnings.catch_warnings():
+        warnings.simplefilter(action)
+        result = command("generate", "Hi")
+    error = "samplers: The output ended before its grammar was met. The lexer is full.\n"
+    assert result == (1, "so far\n", error)
+
+
+EVIL = "\x1b[2J\x1b]0;title\x07\r\x7f\x9b\u061c\u200f\u202e\u2066\u2028"
+ESCAPED = r"\u001b[2J\u001b]0;title\u0007\u000d\u007f\u009b\u061c\u200f\u202e\u2066\u2028"
+
+
+def assert_plain(*texts):
+    assert {c for text in texts for c in text if not c.isprintable()} <= {"\n"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["check", f"regex({json.dumps('(' + EVIL)})"],
+        ["check", f"json_schema({json.dumps({'type': 'string', 'format': EVIL})})"],
+        ["check", json.dumps({"top_k": 1, EVIL: 1})],
+        ["check", EVIL],
+        ["check", f"{EVIL}.json"],
+        ["check", "{}", "--dialect", EVIL],
+        ["generate", "--regex", "(" + EVIL, "Hi"],
+        ["generate", "--schema", EVIL, "Hi"],
+        ["generate", "--engine", EVIL, "Hi"],
+        ["explain", "--from", EVIL],
+        ["list", EVIL],
+        ["doctor", f"--{EVIL}"],
+        [EVIL],
+    ],
+)
+def test_no_message_has_a_control_or_direction_character(command, arguments):
+    _, out, error = command(*arguments)
+    assert error
+    assert_plain(out, error)
+
+
+def test_a_warning_escapes_the_name_of_a_file(command, tmp_path):
+    (preset := tmp_path / "a\x1b\u202e.json").write_text('{"top_k": 3, "top_q": 1}')
+    assert r"a\u001b\u202e.json" in command("check", str(preset))[2]
+
+
+def test_an_escaped_chain_is_the_same_chain(command):
+    text = f"ban([{json.dumps(EVIL)}])"
+    out = command("check", text)[1]
+    assert_plain(out)
+    assert parse(out) == parse(text)
+
+
+def test_generate_escapes_a_models_text_and_an_engines_complaints(use_engine, command):
+    kept = "é\tسلم\n👩\u200d🔬\u00a0"
+
+    def engine(prompt, *, write, **options):
+        write(kept + EVIL)
+        warn(EVIL)
+        raise RuntimeError(EVIL)
+
+    use_engine(engine)
+    status, out, error = command("generate", "Hi")
+    assert (status, out) == (1, kept + ESCAPED)
+    assert error.startswith(f"warning: {ESCAPED}\nTraceback")
+    assert error.endswith(f"RuntimeError: {ESCAPED}\n")

@@ -11,6 +11,7 @@ import pytest
 from integration_tests.mlx.engine import mlx_lm
 
 # isort: split
+from integration_tests.failing_grammar import fail_after_two_tokens
 from samplers import hooks
 from samplers.cli import main
 from samplers_mlx import generate_kwargs
@@ -72,6 +73,13 @@ def test_a_grammar_warns_only_if_it_is_cut_off(command):
     status, out, err = command("--regex=[0-9]{5}", "--max-tokens=2", "Hi")
     assert (status, len(out)) == (0, 3)
     assert "cut off after 2 tokens" in err
+
+
+def test_it_fails_if_the_grammar_does(command, tokenizer, monkeypatch):
+    fail_after_two_tokens(monkeypatch, tokenizer)
+    status, out, err = command("--regex=[0-9]{5}", "Hi")
+    assert (status, len(out), err.count("\n")) == (1, 3, 1)
+    assert "its grammar failed: out of room" in err
 
 
 def test_a_folder_with_no_model_is_one_line(command, tmp_path):

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from integration_tests.conformance import tokens
+from integration_tests.failing_grammar import fail_after_two_tokens
 from integration_tests.transformers.grammar_cases import ORDER, assert_valid
 from samplers import hooks
 from samplers.cli import main
@@ -192,3 +193,21 @@ def test_a_bad_pattern_or_a_second_grammar(command, tmp_path, arguments, message
     status, _, error = command("--model", tmp_path, "--regex", *arguments, "x")
     assert status == 1
     assert message in error
+
+
+def test_it_fails_if_the_grammar_does(command, letters_folder, letters, monkeypatch):
+    fail_after_two_tokens(monkeypatch, letters)
+    status, out, error = command("--model", letters_folder, "--regex", "[0-9]{5}", "x")
+    assert (status, len(out), error.count("\n")) == (1, 3, 1)
+    assert "its grammar failed: out of room" in error
+
+
+def test_it_fails_if_the_model_suppresses_what_the_grammar_needs(
+    command, speller, letters, tmp_path
+):
+    speller.generation_config.suppress_tokens = [tokens.IDS["2"]]
+    speller.save_pretrained(tmp_path)
+    letters.save_pretrained(tmp_path)
+    status, out, error = command("--model", tmp_path, "--regex", "0123", "--seed", 1, "x")
+    assert (status, out[:2]) == (1, "01")
+    assert "ended before its grammar was met" in error

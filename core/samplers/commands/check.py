@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from samplers.toolkit.command_line import chain_options
+from samplers.toolkit.command_line import chain_options, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
@@ -26,7 +26,7 @@ def _run(options: argparse.Namespace) -> None:
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
         print("ignored:", ", ".join(repr(key)[1:-1] for key in reading.ignored), file=sys.stderr)
-    print(reading.chain)
+    print(printable(reading.chain))
 
 
 def _is_file(source: str) -> bool:

@@ -13,6 +13,7 @@ from samplers.chain.registry import known_samplers
 from samplers.commands.backend_check import CHAINS, check, check_in_child
 from samplers.errors import SamplerError
 from samplers.toolkit.command_line.generating import default_engine
+from samplers.toolkit.command_line.printing import printable
 
 _PACKAGES = ("samplers", "numpy", "numba", "torch", "triton")
 _VOCAB = 151_936
@@ -31,7 +32,7 @@ def _run(options: argparse.Namespace) -> None:
     for collect in known_samplers, hooks.backends, hooks.dialects, hooks.commands:
         collect()
     loaded, faults = hooks.plugins()
-    print("Plugins:", ", ".join(loaded), *(f"\n  {fault}" for fault in faults))
+    print("Plugins:", ", ".join(loaded), *(f"\n  {printable(fault)}" for fault in faults))
     usable: set[str] = set()
     for name, device in _devices().items():
         print(f"\n{name}")
@@ -75,7 +76,7 @@ def _examine(device: str | None, usable: set[str]) -> list[str]:
         else:
             found = check(name, device, _VOCAB)
         if found.refusal:
-            print(f": not used; it {found.refusal}")
+            print(f": not used; it {printable(found.refusal)}")
             # A backend that nothing would choose may be broken, as `cuda` is on an old GPU.
             if found.is_broken and (default is None or name == named):
                 faults.append(f"The {name} backend {found.refusal}.")

@@ -8,6 +8,7 @@ from samplers.chain import Sampler
 from samplers.chain.arguments import REQUIRED, Argument, arguments_of
 from samplers.chain.registry import known_samplers
 from samplers.chain.syntax import write_literal
+from samplers.toolkit.command_line import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
@@ -18,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 
 def _run(options: argparse.Namespace) -> None:
     describe = _as_markdown if options.markdown else _as_text
-    print(*map(describe, known_samplers().values()), sep="\n\n")
+    print(printable("\n\n".join(map(describe, known_samplers().values()))))
 
 
 def _as_text(sampler: type[Sampler]) -> str:

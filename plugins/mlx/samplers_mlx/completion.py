@@ -7,7 +7,7 @@ from collections.abc import Callable
 import mlx_lm
 
 from samplers import ChainLike, parse
-from samplers.toolkit.command_line import encode_prompt, loading, warn_of_cut_off
+from samplers.toolkit.command_line import encode_prompt, loading, warn_of_cut_off, warn_of_early_end
 from samplers_mlx.kwargs import generate_kwargs
 
 
@@ -28,6 +28,9 @@ def generate(
     for piece in mlx_lm.stream_generate(network, tokenizer, tokens, **kwargs):
         write(piece.text)
         output.append(piece.token)
-    if piece.finish_reason == "length" and parse(chain).has_grammar:
-        warn_of_cut_off(max_tokens)
+    if (chain := parse(chain)).has_grammar:
+        if piece.finish_reason == "length":
+            warn_of_cut_off(max_tokens)
+        else:
+            warn_of_early_end(chain, tokenizer, output, tokenizer.eos_token_ids)
     return output

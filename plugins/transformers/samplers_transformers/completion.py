@@ -12,7 +12,7 @@ import transformers
 
 from samplers import ChainLike, SamplerError, parse
 from samplers.toolkit import compile
-from samplers.toolkit.command_line import encode_prompt, loading, warn_of_cut_off
+from samplers.toolkit.command_line import encode_prompt, loading, warn_of_cut_off, warn_of_early_end
 from samplers_transformers.jump_checks import CannotJumpError
 from samplers_transformers.jumping import jump_forward
 from samplers_transformers.kwargs import generate_kwargs
@@ -60,9 +60,13 @@ def generate(
     # In a jump, a logger would be shown logits that no model made.
     jumps = chain.has_grammar and not compile(chain, tokenizer, end_tokens).needs.is_observed
     sequence: list[int] = (_jumping_if_possible(run) if jumps else run())[0].tolist()
-    if chain.has_grammar and sequence[-1] not in end_tokens:
-        warn_of_cut_off(kwargs["max_new_tokens"])
-    return sequence[1 if config.is_encoder_decoder else input_ids.shape[1] :]
+    output = sequence[1 if config.is_encoder_decoder else input_ids.shape[1] :]
+    if chain.has_grammar:
+        if output[-1] in end_tokens:
+            warn_of_early_end(chain, tokenizer, output, end_tokens)
+        else:
+            warn_of_cut_off(kwargs["max_new_tokens"])
+    return output
 
 
 def _jumping_if_possible(run: Callable[..., Any]) -> Any:

@@ -1,8 +1,14 @@
 """What commands that generate text share, and the engines behind them."""
 
 from samplers.toolkit.command_line.chain_options import chosen_chain
-from samplers.toolkit.command_line.completing import encode_prompt, loading, warn_of_cut_off
+from samplers.toolkit.command_line.completing import (
+    encode_prompt,
+    loading,
+    warn_of_cut_off,
+    warn_of_early_end,
+)
 from samplers.toolkit.command_line.generating import add_generation_options, complete
+from samplers.toolkit.command_line.printing import printable
 
 __all__ = [
     "add_generation_options",
@@ -10,5 +16,7 @@ __all__ = [
     "complete",
     "encode_prompt",
     "loading",
+    "printable",
     "warn_of_cut_off",
+    "warn_of_early_end",
 ]

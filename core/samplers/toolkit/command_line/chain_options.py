@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from samplers.chain.parser import parse_text
 from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, quote
 from samplers.reading import settings_in_text
+from samplers.toolkit.command_line.printing import print_note
 
 if TYPE_CHECKING:
     from samplers.settings.reader import Reading
@@ -61,7 +61,7 @@ def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
     else:
         reading = Reading(parse_text(source))
     for warning in reading.warnings:
-        print("warning:", warning, file=sys.stderr)
+        print_note("warning", warning)
     return reading
 
 

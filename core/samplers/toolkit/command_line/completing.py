@@ -2,10 +2,15 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from samplers.errors import SamplerError
+import numpy as np
+
+from samplers.batch import Batch
+from samplers.chain import Chain
+from samplers.errors import EarlyEndWarning, SamplerError, warn
+from samplers.toolkit.requests import vocabulary_size
 
 
 @contextlib.contextmanager
@@ -35,3 +40,25 @@ def warn_of_cut_off(length: int) -> None:
         "grammar. The limits are --max-tokens and the model's context.",
         file=sys.stderr,
     )
+
+
+def warn_of_early_end(
+    chain: Chain, tokenizer: Any, output: Sequence[int], end_tokens: Collection[int]
+) -> None:
+    """Warn unless the chain's grammar allows `output` to end with its last token, an end token.
+
+    A step is silent when an engine's output strays, since that may be a draft, and when the model's
+    own settings have dropped every token that the grammar allows.
+    """
+    *text, end = output
+    grammar = Chain(*(sampler for sampler in chain if Chain(sampler).has_grammar))
+    batch = Batch(tokenizer, backend="array")
+    batch.add(0, grammar, output=text, end_tokens=sorted(end_tokens))
+    logits = np.zeros(
+        (1, max(vocabulary_size(tokenizer), max(*output, *end_tokens) + 1)), np.float32
+    )
+    if batch.process(logits)[0, end] < 0:  # this step does warn of an output that has strayed
+        warn(
+            "No token that it allows was left. Check the model's generation config.",
+            EarlyEndWarning,
+        )
