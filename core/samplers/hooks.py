@@ -9,13 +9,12 @@ The hooks for backends, dialects and engines are provisional: what they pass may
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pluggy
 
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, warn
 
 hookimpl = pluggy.HookimplMarker("samplers")
 _hookspec = pluggy.HookspecMarker("samplers")
@@ -126,4 +125,4 @@ def collect(hook: str, entry: Callable[..., Any] = lambda name, value: (name, va
 
 def _warn(plugin: str, what: str) -> None:
     _faults.append(f"The samplers plugin {plugin} {what}")
-    warnings.warn(_faults[-1], RuntimeWarning, stacklevel=2)
+    warn(_faults[-1])

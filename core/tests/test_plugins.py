@@ -5,8 +5,12 @@ import os
 import subprocess
 import sys
 import textwrap
+import warnings
 
 import pytest
+
+from samplers.backends import faults
+from samplers.errors import BackendWarning
 
 PLUGINS = {
     "good": """
@@ -75,8 +79,8 @@ def run(script, path=None):
 
 
 @pytest.fixture(scope="module")
-def seen(tmp_path_factory):
-    """What a program sees with all of `PLUGINS` installed."""
+def site(tmp_path_factory):
+    """A folder in which all of `PLUGINS` are installed."""
     site = tmp_path_factory.mktemp("site")
     for name, source in PLUGINS.items():
         (site / f"{name}.py").write_text(textwrap.dedent(source))
@@ -84,6 +88,12 @@ def seen(tmp_path_factory):
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text(f"[samplers]\n{name} = {name}\n")
+    return site
+
+
+@pytest.fixture(scope="module")
+def seen(site):
+    """What a program sees with those plugins."""
     script = """
         import json, warnings, numpy, samplers
         with warnings.catch_warnings(record=True) as caught:
@@ -129,20 +139,37 @@ def test_a_broken_plugin_is_named_in_one_warning(seen, plugin, cause):
     assert cause in warning
 
 
+def test_where_warnings_are_errors_each_fault_is_shown_and_the_other_plugins_work(site):
+    command = [sys.executable, "-W", "error", "-m", "samplers", "check", "boost_first(5)"]
+    env = {**os.environ, "PYTHONPATH": str(site)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "boost_first(5)\n"), done.stderr
+    named = [line.split()[4] for line in done.stderr.splitlines()]
+    assert sorted(named) == ["raising", "undecorated", "unimportable", "usurping"]
+
+
+def test_where_warnings_are_errors_a_broken_backend_is_still_named(monkeypatch):
+    monkeypatch.setattr(faults, "_reported", set())
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("error")
+        faults.warn_of(faults.Fault("gives wrong values"), "triton", "array", "cuda:0")
+    assert [warning.category for warning in shown] == [BackendWarning]
+
+
 def test_the_library_and_its_entry_points_import_nothing_heavy():
     script = """
-        import json, sys, warnings
+        import json, sys
         from importlib.metadata import entry_points
         import samplers
         from samplers import hooks
         from samplers.chain.registry import known_samplers
-        warnings.simplefilter("error", RuntimeWarning)
         for point in entry_points(group="samplers"):
             point.load()
         for registered in known_samplers, hooks.backends, hooks.engines, hooks.commands:
             assert registered()
         assert samplers.parse({"n_predict": 1, "top_k": 5})
         samplers.Batch().add(0, "top_k(5)")
+        assert not hooks.plugins()[1]
         print(json.dumps(list(sys.modules)))
     """
     assert not {"llvmlite", "numba", "torch", "transformers", "triton", "yaml"} & set(run(script))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from samplers.arrays import Array, Ops
-from samplers.errors import BackendWarning
+from samplers.errors import BackendWarning, warn
 
 
 class Fault(str):
@@ -36,4 +35,4 @@ def warn_of(fault: Fault, broken: str, chosen: str, device: Any) -> None:
     if (broken, device) not in _reported:
         _reported.add((broken, device))
         message = f"The {broken} backend {fault}, so the slower {chosen} backend is the default."
-        warnings.warn(message, BackendWarning, stacklevel=2)
+        warn(message, BackendWarning)
