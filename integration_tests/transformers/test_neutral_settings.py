@@ -19,7 +19,6 @@ HOSTILE = {
     "typical_p": 0.3,
     "epsilon_cutoff": 0.1,
     "eta_cutoff": 0.1,
-    "watermarking_config": transformers.WatermarkingConfig(),
     "renormalize_logits": True,
     "repetition_penalty": 3.0,
     "encoder_repetition_penalty": 3.0,

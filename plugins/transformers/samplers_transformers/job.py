@@ -83,6 +83,9 @@ class Job:
         engine_chooses = self.num_beams > 1 or not self.do_sample
         return batch, [False] * rows if engine_chooses else draws
 
+    def chains_by_row(self, rows: int) -> list[Chain]:
+        return [_for_row(self.chains, row, rows) for row in range(rows)]
+
     @property
     def _prompts(self) -> int:
         return max(len(self.chains), len(self.seeds))

@@ -15,7 +15,8 @@ from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.processor import Processor
 
 # Loose keywords, because the engine refills such values inside a `GenerationConfig` from the model.
-# Lengths and suppressed or forced tokens are part of a model's format, and stay.
+# Lengths and suppressed or forced tokens are part of a model's format, and stay. So does a
+# watermark, which is the operator's choice.
 _NEUTRAL = {
     "num_beams": 1,
     # These would act before the chain,
@@ -36,7 +37,6 @@ _NEUTRAL = {
     "typical_p": 1.0,
     "epsilon_cutoff": 0.0,
     "eta_cutoff": 0.0,
-    "watermarking_config": None,
     "renormalize_logits": False,
 }
 _SAMPLING = {"do_sample": True, "top_k": 0}

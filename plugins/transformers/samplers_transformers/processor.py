@@ -12,6 +12,7 @@ from samplers.toolkit import EndTokens, force, to_device
 from samplers_transformers.job import Chains, Job, Seeds
 from samplers_transformers.memory import PlainDecodingCheck
 from samplers_transformers.prompts import Prompts
+from samplers_transformers.watermarks import marks_for, watermark_after
 
 
 class Processor(LogitsProcessor):  # type: ignore[misc]
@@ -48,7 +49,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
     # The engine refuses a processor with any third parameter, even `**kwargs`.
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if self._run is None:
-            self._run = _Run(self._job, input_ids, scores)
+            self._run = _Run(self._job, input_ids, scores, watermark_after(self))
         return self._run.step(input_ids, scores)
 
     def _forced(self, input_ids: torch.Tensor, rows: list[int]) -> list[int]:
@@ -68,12 +69,17 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
 class _Run:
     """One `generate`. Unless a chain has memory, its steps may repeat or go back."""
 
-    def __init__(self, job: Job, input_ids: torch.Tensor, scores: torch.Tensor) -> None:
+    def __init__(
+        self, job: Job, input_ids: torch.Tensor, scores: torch.Tensor, watermark: Any
+    ) -> None:
         pad_token = getattr(job.tokenizer, "pad_token_id", None)
         self._prompts = Prompts(input_ids, job.attention_mask, pad_token)
         self._width = scores.shape[-1]
         self._check_decoding = PlainDecodingCheck(job.chains)
         self._batch, draws = job.start(len(input_ids))
+        self._mark_before_chain, self._mark_before_draw = marks_for(
+            watermark, job.chains_by_row(len(input_ids)), draws, scores.device
+        )
         self._extended_to = [self._prompts.length] * len(input_ids)
         self._draws_all, self._drawn_rows = all(draws), None
         if any(draws):
@@ -86,9 +92,15 @@ class _Run:
         self._check_decoding(input_ids, scores)
         # `scores` is the very tensor that `output_logits` returns.
         history, scores = self._prompts.history(input_ids), scores.detach().clone()
+        if self._mark_before_chain:
+            scores = self._mark_before_chain(input_ids, scores)
         if self._drawn_rows is None:
             return self._batch.process(scores, history=history)
-        tokens = self._batch.sample(scores, history=history, write=not self._draws_all)
+        if self._mark_before_draw:
+            scores = self._mark_before_draw(input_ids, self._batch.process(scores, history=history))
+            tokens = self._batch.draw(scores, history=history)
+        else:
+            tokens = self._batch.sample(scores, history=history, write=not self._draws_all)
         # `generate` takes no generator: it can be made to pick our token only by leaving no other.
         return force(tokens[self._drawn_rows], scores, self._drawn_rows)
 
