@@ -1,6 +1,7 @@
 """`sampling_params` on both backends, and the batched callback on the LLM API."""
 
 import pickle
+from types import SimpleNamespace
 
 import pytest
 
@@ -108,3 +109,34 @@ def test_the_batched_callback_reaches_the_workers(folder, tokenizer):
     params = [SamplingParams(apply_batched_logits_processor=asks) for asks in (True, False)]
     answers = texts(llm.generate(["x", "x"], params))
     assert [answer in ("yes</s>", "no</s>") for answer in answers] == [True, False]
+
+
+@pytest.mark.parametrize("chain", ["", "min_p(0.1)", "dry(0.8)"])
+@pytest.mark.parametrize("setting", ["speculative_config", "cache_transceiver_config"])
+def test_pytorch_takes_no_chain_with_drafts_or_disaggregation(folder, tokenizer, chain, setting):
+    on_pytorch, on_tensorrt = TorchLLM(folder, disable_overlap_scheduler=True), TensorRtLLM(folder)
+    for llm in on_pytorch, on_tensorrt:
+        setattr(llm.args, setting, SimpleNamespace(backend="DEFAULT"))
+    with pytest.raises(SamplerError, match=f"without {setting}"):
+        sampling_params(chain, tokenizer, llm=on_pytorch)
+    assert sampling_params(chain, tokenizer, llm=on_tensorrt).logits_processor
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("prompt_logprobs", 0), ("prompt_logprobs", 2), ("return_context_logits", True)],
+)
+def test_pytorch_gives_no_logits_of_the_prompt_beside_a_chain(folder, tokenizer, name, value):
+    with pytest.raises(SamplerError, match=f"With {name}="):
+        sampling_params("min_p(0.1)", tokenizer, llm=TorchLLM(folder), **{name: value})
+    with pytest.warns(UserWarning, match=f"With {name}="):
+        sampling_params("min_p(0.1)", tokenizer, **{name: value})
+    params = sampling_params("min_p(0.1)", tokenizer, llm=TensorRtLLM(folder), **{name: value})
+    assert getattr(params, name) == value
+
+
+def test_pytorch_takes_those_settings_when_they_are_off(folder, tokenizer):
+    llm, off = TorchLLM(folder), {"prompt_logprobs": None, "return_context_logits": False}
+    llm.args.speculative_config = None
+    llm.args.cache_transceiver_config = SimpleNamespace(backend=None)
+    assert sampling_params("min_p(0.1)", tokenizer, llm=llm, **off).logits_processor

@@ -43,6 +43,8 @@ class SamplingParams(_Params):
 
     logits_processor: Any = None
     apply_batched_logits_processor: bool = False
+    prompt_logprobs: int | None = None
+    return_context_logits: bool = False
 
 
 @dataclasses.dataclass(slots=True, kw_only=True)

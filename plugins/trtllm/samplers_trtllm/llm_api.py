@@ -150,6 +150,8 @@ def _check_engine(job: Job, llm: Any, kwargs: dict[str, Any]) -> None:
     if llm is not None and not hasattr(llm, "args"):
         raise SamplerError(f"llm must be a tensorrt_llm.LLM; got {llm!r:.80}.")
     has_drafts = llm is not None and getattr(llm.args, "speculative_config", None) is not None
+    if not _is_on_tensorrt(llm):
+        _check_pytorch_backend(llm, has_drafts, kwargs)
     if (job.chain.has_memory or job.chain.has_grammar) and (
         kwargs.get("use_beam_search") or has_drafts
     ):
@@ -168,6 +170,31 @@ def _check_engine(job: Job, llm: Any, kwargs: dict[str, Any]) -> None:
         warnings.warn(f"{trouble}, and pass it as llm= to have that checked.", stacklevel=3)
     elif not is_disabled:
         raise SamplerError(f"{trouble}.")
+
+
+def _check_pytorch_backend(llm: Any, has_drafts: bool, kwargs: dict[str, Any]) -> None:
+    """Refuse the settings under which that backend skips a callback or gives it others' rows."""
+    if has_drafts:
+        raise SamplerError(
+            "Under speculative decoding TensorRT-LLM's PyTorch backend skips a chain, or runs it "
+            "on other requests' rows. Build the engine without speculative_config."
+        )
+    transceiver = None if llm is None else getattr(llm.args, "cache_transceiver_config", None)
+    # It is off until it has a backend, in the releases that have that setting.
+    if transceiver is not None and getattr(transceiver, "backend", True) is not None:
+        raise SamplerError(
+            "TensorRT-LLM's PyTorch backend cannot run a chain in disaggregated serving. "
+            "Build the engine without cache_transceiver_config."
+        )
+    asked = {
+        "prompt_logprobs": kwargs.get("prompt_logprobs") is not None,  # 0 asks for them too
+        "return_context_logits": kwargs.get("return_context_logits"),
+    }
+    for name in filter(asked.get, asked):
+        trouble = f"With {name}= TensorRT-LLM's PyTorch backend gives a chain the wrong rows"
+        if llm is not None:
+            raise SamplerError(f"{trouble}. Leave it out.")
+        warnings.warn(f"{trouble}. Pass the engine as llm= to have that checked.", stacklevel=4)
 
 
 def _pytorch_settings(llm: Any) -> Any:
