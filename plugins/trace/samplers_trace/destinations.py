@@ -23,6 +23,16 @@ _failed: set[str] = set()
 _appender = functools.lru_cache(1)(Appender)
 
 
+def _renew_lock() -> None:
+    """Give a forked child a lock of its own, since the thread that holds this one is not there."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
 @contextlib.contextmanager
 def tracing() -> Iterator[Trace]:
     """Collect the records of every thread of this process, until the block ends."""

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -24,6 +25,8 @@ _START = b'{"format":'
 _KINDS = {"logits": LogitsRecord, "sequence": SequenceRecord}
 _CONSTANT = "chain", "prompt", "prompt_text", "end_tokens"  # of a request
 _MOST_REQUESTS = 1024  # whose last sequence is remembered
+_MOST_BYTES = 2**27  # in those sequences
+_TOKEN_BYTES = 48  # an int, and its places in `tokens` and `pieces`
 _MOST_LOST = 2**21  # tokens that a reader fills in
 _PRIVATE = 0o600  # the file holds users' text
 
@@ -33,21 +36,38 @@ _Path = str | os.PathLike[str]
 class _Encoder:
     def __init__(self) -> None:
         self._last: collections.OrderedDict[str, SequenceRecord] = collections.OrderedDict()
+        self._bytes = 0
 
     def line(self, record: Record) -> bytes:
         fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
         kind = "sequence" if isinstance(record, SequenceRecord) else "logits"
         if isinstance(record, SequenceRecord):
-            last, start = self._last.pop(record.request, None), 0
+            last, start = self._forget(record.request), 0
             if last and all(getattr(last, name) == fields[name] for name in _CONSTANT):
                 start = shared_length(last, record)
                 fields = {name: fields[name] for name in fields if name not in _CONSTANT}
             fields |= {"tokens": record.tokens[start:], "pieces": record.pieces[start:]}
-            self._last[record.request] = record
-            if len(self._last) > _MOST_REQUESTS:
-                self._last.popitem(last=False)
+            self._remember(record)
         text = json.dumps({"format": FORMAT, "kind": kind, **fields}, separators=(",", ":"))
         return text.encode() + b"\n"
+
+    def _remember(self, record: SequenceRecord) -> None:
+        self._last[record.request] = record
+        self._bytes += _size(record)
+        while self._last and (len(self._last) > _MOST_REQUESTS or self._bytes > _MOST_BYTES):
+            self._forget(next(iter(self._last)))
+
+    def _forget(self, request: str) -> SequenceRecord | None:
+        last = self._last.pop(request, None)
+        self._bytes -= _size(last) if last else 0
+        return last
+
+
+def _size(record: SequenceRecord) -> int:
+    """Estimate the bytes that a record keeps alive."""
+    tokens = len(record.tokens) + len(record.prompt) + len(record.end_tokens)
+    texts = record.request, record.chain, record.prompt_text
+    return _TOKEN_BYTES * tokens + sum(map(sys.getsizeof, texts))
 
 
 class Appender:

@@ -1,8 +1,8 @@
 """The two loggers."""
 
-import functools
+import weakref
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic.dataclasses import dataclass
@@ -15,6 +15,9 @@ from samplers_trace.records import Record
 
 _LEADERS = limits.Budget("leading tokens in its log_logits together", 1024)
 _LABEL = 80  # characters for each sampler
+# By request, so that nothing of a chain outlives the requests that have it.
+_known_points: weakref.WeakKeyDictionary[Any, dict[tuple[bool, ...], list[measuring.Point]]]
+_known_points = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -67,14 +70,16 @@ class _Logger(Observer):
             records += measuring.sequence_records(view)
         if places:
             logits = view.logits(places)
-            records += measuring.logits_records(view, logits, _points(chain, logits.are_masked))
+            known = _known_points.setdefault(view.request, {})
+            if logits.are_masked not in known:
+                known[logits.are_masked] = _points(chain, logits.are_masked)
+            records += measuring.logits_records(view, logits, known[logits.are_masked])
         destinations.send(records)
 
 
 _LOGGER = _Logger()
 
 
-@functools.lru_cache(64)
 def _points(chain: Chain, are_masked: tuple[bool, ...]) -> list[measuring.Point]:
     """Each `log_logits`, with the samplers in the order in which they act."""
     grammar = [sampler for sampler in chain if Chain(sampler).has_grammar]

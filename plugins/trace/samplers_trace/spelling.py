@@ -1,6 +1,5 @@
 """The text of single tokens, readable even where a token is only part of a character."""
 
-import functools
 import re
 import weakref
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from samplers import Vocabulary
 from samplers.toolkit import known_index
 
 _BYTE = re.compile(r"<0x([89A-F][0-9A-F])>")
+_ENCODED_BYTE = re.compile(_BYTE.pattern.encode())
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # GPT-2's alphabet: a printable byte stands for itself, and the others count up from U+0100.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -34,10 +34,9 @@ def join(pieces: Iterable[str]) -> str:
     return b"".join(map(as_bytes, pieces)).decode(errors="replace")
 
 
-@functools.lru_cache(2**16)
 def as_bytes(piece: str) -> bytes:
-    escaped = _BYTE.sub(lambda match: chr(0xDC00 + int(match[1], 16)), piece)
-    return escaped.encode(errors="surrogateescape")
+    encoded = piece.encode(errors="replace")  # a file may hold half of a surrogate pair
+    return _ENCODED_BYTE.sub(lambda match: bytes([int(match[1], 16)]), encoded)
 
 
 def _from_bytes(tokenizer: Any, token: int) -> str | None:
