@@ -12,6 +12,7 @@ from benchmarks.parts import (
     add,
     chains,
     churn,
+    fairness,
     grammars,
     host,
     memory,
@@ -33,7 +34,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, scale, startup, repeats, add),
-        *(churn, host, vllm, grammars, trtllm, mlx),
+        *(churn, fairness, host, vllm, grammars, trtllm, mlx),
     )
 }
 

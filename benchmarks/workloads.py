@@ -9,9 +9,11 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ LARGE_VOCAB = 151_936
 DISTINCT_ROWS = 256
 
 _HEAD = 4096  # ranks that a wider vocabulary leaves exactly as they are
+_SPECIAL_TOKENS, _COMMON_TOKENS = 17, 3000
 _WARM_UP = 8  # positions skipped at the start of a text, where the model has no context yet
 _SOURCE_MODULES = ("argparse", "dataclasses", "difflib", "inspect", "statistics", "tarfile")
 
@@ -98,6 +101,29 @@ def tokenizer() -> Any:
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(MODEL)
+
+
+@functools.cache
+def large_tokenizer() -> Any:
+    """Return the model's tokenizer with `LARGE_VOCAB` tokens, as if it had been trained further.
+
+    Each new token is a seeded merge of two common ones, so its text is as long as a real rare
+    token's.
+    """
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    description = json.loads(tokenizer().backend_tokenizer.to_str())
+    vocab, merges = description["model"]["vocab"], description["model"]["merges"]
+    common = sorted(vocab, key=vocab.get)[_SPECIAL_TOKENS:_COMMON_TOKENS]
+    endings, rng = [token for token in common if token.isalpha() and token.isascii()], Random(0)
+    while len(vocab) < LARGE_VOCAB:
+        first, second = rng.choice(common), rng.choice(endings)
+        if first + second not in vocab:
+            vocab[first + second] = len(vocab)
+            merges.append([first, second])
+    rust = Tokenizer.from_str(json.dumps(description))
+    return PreTrainedTokenizerFast(tokenizer_object=rust, eos_token=tokenizer().eos_token)
 
 
 def logits(vocab: int, rows: int) -> NDArray[np.float32]:

@@ -180,7 +180,7 @@ _TRITON_ALL = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py
 _CUDA_COMPILED = "core/tests/test_cuda_compiles.py"
 _CUDA_SAMPLE = [
     "core/tests/test_cuda_*.py",
-    *(f"core/tests/test_{name}.py" for name in ("release", "history")),
+    *(f"core/tests/test_{name}.py" for name in ("release", "history", "interruptions")),
     *(
         f"core/tests/test_random_chains.py::test_{name}"
         for name in ("each_kind_of_row", "long_chains_of_several_stages")

@@ -10,6 +10,7 @@ EXPECTED = (
     "it writes nothing in place",
     "it takes only arrays on the host",
     "it does not involve Triton",
+    "it takes a step for each line",
     "it checks the tests, at their usual size",
     "this version of transformers",
     "V1 went with vLLM 0.34",

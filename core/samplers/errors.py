@@ -29,6 +29,10 @@ class NoLiveTokenError(SamplerError):
     """What each row drew, with -1 for such a row."""
 
 
+class PassingError(SamplerError):
+    """The machine could not check a chain just now. The same chain may pass when tried again."""
+
+
 class BackendWarning(RuntimeWarning):
     """A backend cannot run where it should, so a slower one takes its place."""
 
@@ -47,6 +51,17 @@ def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
             warnings.warn(message, category, stacklevel=2)
         except category as warning:
             warnings.showwarning(warning, category, __file__, 0)
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Return whether a refusal goes back to a `PassingError`, so that no cache may keep it."""
+    return error is not None and (isinstance(error, PassingError) or is_passing(error.__context__))
+
+
+def raise_if_out_of_memory(error: BaseException) -> None:
+    """Raise an error again if it is for want of memory, and so is no fault of any one request."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
+        raise error
 
 
 def quote(value: object) -> str:

@@ -11,6 +11,7 @@ RANKED = 128  # tokens among which `KeepEntropy` chooses
 CALL_WINDOW = 4096  # tokens that a `Call` is shown
 INTEGER = 2**31 - 1
 
+MAX_COST = 100  # the default, in the points of `samplers.batch.cost`
 CACHE_BYTES = 32 * 2**20  # for each cache of chains: parsed, compiled, and read from requests
 SCRATCH_BYTES = 512 * 2**20  # of a batch's working memory on a device
 

@@ -237,3 +237,9 @@ def test_a_plugin_that_bans_and_cuts_keeps_its_ban_under_temperature_0():
 
     result = apply(np.float32([[1, 2, 3]]), serving.as_greedy(Both() | parse("xtc(1)")))
     assert np.isfinite(result).tolist() == [[False, True, False]]
+
+
+def test_a_server_starts_without_a_tokenizer_that_it_cannot_read(tokenizer):
+    assert serving.readable_tokenizer(tokenizer) is tokenizer
+    with pytest.warns(RuntimeWarning, match="cannot read a str.*Give token ids"):
+        assert serving.readable_tokenizer("it has no get_vocab") is None

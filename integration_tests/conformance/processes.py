@@ -31,6 +31,7 @@ def running(server, command, variables):
     env = {**os.environ, "PYTHONPATH": paths, "SAMPLERS_TRACE": str(server.trace), **variables}
     with server.log.open("w") as log:
         process = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)
+    server.process_id = process.pid
     try:
         deadline = time.monotonic() + PATIENCE
         while not server.is_up():

@@ -454,11 +454,27 @@ ELSEWHERE = {
         "plugins/grammars/tests/test_refusals.py",
         "test_what_would_take_llguidance_minutes_is_refused",
     ),
+    ("A chain's estimated cost, unless `max_cost` is set", "100"): (
+        "core/tests/test_cost.py",
+        "test_a_server_refuses_a_costly_chain_and_names_the_cause",
+    ),
+    ("CPU time to compile, for each unit of a given effort", "22 ms"): (
+        "plugins/grammars/tests/test_sharing.py",
+        "test_the_effort_bounds_the_time_to_compile",
+    ),
+    ("Parser items in one step, for each unit of effort", "10,000"): (
+        "plugins/grammars/tests/test_sharing.py",
+        "test_the_effort_bounds_the_items_of_a_step",
+    ),
+    ("Lexer states of one request, for each unit of effort", "250,000"): (
+        "plugins/grammars/tests/test_sharing.py",
+        "test_a_failure_of_the_lexer_stays_with_its_request",
+    ),
     ("Parses that a Lark grammar has open", "500"): (
         "plugins/grammars/tests/test_following.py",
         "test_an_ambiguous_grammar_is_ended_before_it_grows_slow",
     ),
-    ("Compiled grammars that are cached for a tokenizer", "64"): (
+    ("Compiled grammars that are cached for a tokenizer", "128 MiB"): (
         "plugins/grammars/tests/test_following.py",
         "test_compiled_grammars_are_shared_and_bounded",
     ),

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from integration_tests.conformance import cases, history_rules, tokens
+from integration_tests.conformance import cases, history_rules, hostile_crowd, tokens
 from integration_tests.conformance.checks import assert_conforms
 from integration_tests.conformance.driver import Request
 from integration_tests.sglang.client import asking
@@ -50,3 +50,16 @@ def test_a_hundred_requests_at_once(server):
 
     assert server.is_up()
     assert server.requests_held() == 0
+
+
+def test_a_hostile_crowd(server):
+    def refusal_of(chain):
+        response = server.post(Request(""), **asking(chain))
+        assert response.status_code == 400
+        return response.text
+
+    hostile_crowd.assert_harmless(
+        lambda request: server.output(request, **asking(request.chain)),
+        refusal_of,
+        server.process_id,
+    )

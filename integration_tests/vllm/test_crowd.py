@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from integration_tests.conformance import cases, tokens
+from integration_tests.conformance import cases, hostile_crowd, tokens
 from integration_tests.conformance.checks import assert_conforms
 from integration_tests.conformance.driver import Request
 from integration_tests.vllm.client import xargs
@@ -63,3 +63,16 @@ def test_a_hundred_requests_at_once(server):
 
     assert server.is_up()
     assert 0 < server.requests_held() <= SLOTS
+
+
+def test_a_hostile_crowd(server):
+    def output_of(request):
+        return server.complete(request, samplers=request.chain).choices[0].token_ids
+
+    def refusal_of(chain):
+        body = {"model": server.model, "prompt": "a", "samplers": chain}
+        response = server.http.post("/v1/completions", json=body)
+        assert response.status_code == 400
+        return response.text
+
+    hostile_crowd.assert_harmless(output_of, refusal_of, server.process_id)

@@ -1,16 +1,17 @@
 """What becomes of vLLM's own `SamplingParams`, in the front end and in a worker."""
 
+import contextlib
 from types import SimpleNamespace
 
 import msgspec
 import pytest
 import torch
-from vllm import SamplingParams
+from vllm import SamplingParams, envs
 from vllm.sampling_params import StructuredOutputsParams
 
 from samplers import MinP, SamplerError, parse
 from samplers.toolkit.serving import NEUTRAL
-from samplers_vllm import Processor, sampling_params
+from samplers_vllm import Processor, engine, sampling_params
 from samplers_vllm.params import chain_to_run
 
 
@@ -81,3 +82,39 @@ def test_the_v1_model_runner_is_refused_by_name():
     )
     with pytest.raises(SamplerError, match="V2 model runner"):
         v1.build_logitsprocs(config, torch.device("cpu"), False, False, ["samplers_vllm:Processor"])
+
+
+def test_a_programs_own_chain_is_not_held_to_max_cost():
+    text = " | ".join(["no_repeat_ngram(64)"] * 64)
+    own = sampling_params(text)
+    Processor.validate_params(own)
+    assert chain_to_run(own) == parse(text)
+    forged = {**sampling_params("min_p(0.1)").extra_args, "samplers": text}
+    with pytest.raises(SamplerError, match="max_cost"):
+        Processor.validate_params(SamplingParams(extra_args=forged))
+
+
+def test_a_server_that_would_lose_chains_does_not_start(monkeypatch):
+    def config(**model):
+        return SimpleNamespace(model_config=SimpleNamespace(**model))
+
+    with pytest.raises(SamplerError, match="diffusion model"):
+        Processor(config(is_diffusion=True), None)
+    monkeypatch.setattr(envs, "VLLM_USE_RUST_FRONTEND", True, raising=False)
+    with pytest.raises(SamplerError, match="Unset VLLM_USE_RUST_FRONTEND"):
+        Processor(config(), None)
+
+
+@pytest.mark.parametrize(
+    ("enforce", "asked", "is_refused"),
+    [(False, None, True), (False, True, True), (False, False, False), (True, False, True)],
+)
+def test_a_rule_that_draws_is_refused_under_vllms_watermark(enforce, asked, is_refused):
+    config = SimpleNamespace(
+        watermark_config=SimpleNamespace(enforce=enforce),
+        speculative_config=None,
+        parallel_config=SimpleNamespace(enable_batch_sharded_sampling=False),
+    )
+    engine.check_memory(parse("min_p(0.1)"), config, asked)
+    with pytest.raises(SamplerError, match="watermark") if is_refused else contextlib.nullcontext():
+        engine.check_memory(parse("mirostat()"), config, asked)

@@ -17,6 +17,16 @@ Array = Any
 _DATA_FIELD, _pointer_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
+def overlaps(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    """Return whether entries of an array may share memory, as in a broadcast or sliding window."""
+    extent = itemsize
+    for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
+        if size > 1 and stride < extent:
+            return True
+        extent += stride * (size - 1)
+    return False
+
+
 class Ops:
     """Reductions, sorts and gathers work along the last axis, and reductions keep it."""
 
@@ -75,8 +85,10 @@ class Ops:
         return np.array(x, order="C")
 
     def writable(self, x: Array) -> Array:
-        """`x` if it can be changed in place, or else a copy."""
-        return x if x.flags.writeable else self.copy(x)
+        """Return `x` if its rows can be changed in place, or else a copy."""
+        flags = x.flags
+        is_own = flags.c_contiguous or not overlaps(x.shape, x.strides, x.itemsize)
+        return x if is_own and flags.writeable else self.copy(x)
 
     def put(self, x: Array, indices: Array, values: Array) -> Array:
         """`x[indices] = values`, along the first axis."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.autograd.graph import increment_version
 
-from samplers.arrays.numpy_ops import Array, Ops
+from samplers.arrays.numpy_ops import Array, Ops, overlaps
 
 
 class TorchOps(Ops):
@@ -53,7 +53,7 @@ class TorchOps(Ops):
 
     def writable(self, x: Array) -> Array:
         is_locked = x.requires_grad or (x.is_inference() and not torch.is_inference_mode_enabled())
-        if is_locked or 0 in x.stride():
+        if is_locked or (not x.is_contiguous() and overlaps(x.shape, x.stride(), 1)):
             return self.copy(x)
         increment_version(x)  # autograd cannot see a kernel's writes
         return x

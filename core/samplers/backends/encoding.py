@@ -61,10 +61,17 @@ def encode(steps: tuple[Any, ...], earlier_ceilings: int) -> Code:
         earlier_ceilings += isinstance(step, primitives.Ceiling)
         record["lists"], record["first"] = sum(map(len, ids)), len(floats)
         lists, numbers = _lists_of(step)
-        ids += [np.cumsum([len(lists) + 1, *map(len, lists)]), *filter(len, lists)]
+        ids += _with_bounds(lists)
         floats.extend(numbers)
         record["last"] = len(floats)
     return Code(records, np.concatenate(ids, dtype=np.int64), np.array(floats, np.float64))
+
+
+def _with_bounds(lists: Any) -> list[Any]:
+    """Return the bounds of some lists and then the lists, as parts to be joined."""
+    if isinstance(lists, np.ndarray) and lists.ndim == 2:
+        return [len(lists) + 1 + lists.shape[1] * np.arange(len(lists) + 1), lists.ravel()]
+    return [np.cumsum([len(lists) + 1, *map(len, lists)]), *filter(len, lists)]
 
 
 def _needs_of(step: primitives.Primitive) -> int:
@@ -79,7 +86,7 @@ def _needs_of(step: primitives.Primitive) -> int:
     return TOTAL if isinstance(step, primitives.Draw) else TOP
 
 
-def _lists_of(step: primitives.Primitive) -> tuple[list[Any], Any]:
+def _lists_of(step: primitives.Primitive) -> tuple[Any, Any]:
     match step:
         case primitives.PenalizeRepeats():
             (singles, *sets), longer = tabulate(step.breakers)
@@ -91,7 +98,7 @@ def _lists_of(step: primitives.Primitive) -> tuple[list[Any], Any]:
         case primitives.Bias():
             return [step.tokens], step.amounts
         case primitives.Ban():
-            return list(step.phrases), ()
+            return step.phrases, ()
         case primitives.Ceiling():
             return [sorted_set(step.protected)], ()
     return [], ()

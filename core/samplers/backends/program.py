@@ -7,6 +7,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from samplers import limits
 from samplers import primitives as p
 
@@ -45,7 +47,7 @@ class Program:
     @functools.cached_property
     def list_entries(self) -> int:
         """How many token ids and numbers its steps list."""
-        return sum(map(_list_entries, self.steps))
+        return sum(map(list_entries_of, self.steps))
 
     @functools.cached_property
     def draw(self) -> p.Draw | None:
@@ -72,7 +74,8 @@ def reach_of(step: p.Primitive) -> int:
     return limits.SEQUENCE if isinstance(step, p.Ban) else 0
 
 
-def _list_entries(step: p.Primitive) -> int:
+def list_entries_of(step: p.Primitive) -> int:
+    """Return how many token ids and numbers a step lists."""
     match step:
         case p.PenalizeRepeats():
             firsts = {id(first): len(first) for first, _ in step.breakers}  # many share one
@@ -80,6 +83,8 @@ def _list_entries(step: p.Primitive) -> int:
             return len(step.penalties) + sum(firsts.values()) + rests
         case p.Bias():
             return 2 * len(step.tokens)
+        case p.Ban(phrases=np.ndarray() as table):
+            return len(table) + table.size
         case p.Ban():
             return sum(1 + len(phrase) for phrase in step.phrases)
         case p.Ceiling():

@@ -14,7 +14,7 @@ from samplers.backends.interface import DRAW, PROCESS, Entry, Masks
 from samplers.backends.program import Program
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import Workspace
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, raise_if_out_of_memory
 from samplers.history import History, HistoryChecker
 
 # The programs are short, so that no step hides a fault in an earlier one.
@@ -38,11 +38,10 @@ def find_fault(runner: Any, xp: Ops, logits: Array) -> str | None:
     """Return why a kind of `Runner` cannot be trusted with such logits, if it cannot."""
     try:
         return _compare(runner, xp, logits.dtype, logits.shape[1])
-    except torch.OutOfMemoryError:
-        raise  # it may pass, and says nothing about the kernels
     except SamplerError as error:
         return f"cannot run on {logits.device} ({str(error)[:600]})"
     except Exception as error:  # each compiler and the driver have their own
+        raise_if_out_of_memory(error)
         cause: BaseException = error
         while cause.__cause__:  # Triton wraps an error in a listing for each function on the way
             cause = cause.__cause__

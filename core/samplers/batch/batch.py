@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import struct
+import threading
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -17,6 +18,7 @@ from samplers.batch.step import Stepper, check_shape
 from samplers.batch.token_store import TokenStore, as_tokens
 from samplers.errors import NoLiveTokenError, SamplerError, quote
 from samplers.history import History, HistoryChecker
+from samplers.locking import locked
 from samplers.reading import ChainLike, parse
 
 Tokens = Iterable[int]
@@ -31,15 +33,18 @@ class Batch:
     `keys[i]`; by default the rows are in the order of `add`. `drafts` gives each row further
     output tokens for this call only, so a key may repeat. `history` takes the place of the tokens
     given to `add` and `extend`. A call extends no request, so it may be repeated.
+
+    Threads may share a batch: their calls take turns.
     """
 
     def __init__(self, tokenizer: Any = None, backend: str | None = None) -> None:
         self._stepper, self._store = Stepper(tokenizer, backend), TokenStore()
-        self._check_history = HistoryChecker()
+        self._check_history, self._lock = HistoryChecker(), threading.RLock()
         self._slots: dict[Hashable, int] = {}
         self._vacant, self._slot_count = list[int](), 0
         self._last: tuple[Any, Slots] = _UNKNOWN  # the last keys, and their slots
 
+    @locked
     def add(
         self,
         key: Hashable,
@@ -68,14 +73,20 @@ class Batch:
             self._vacant.append(self._slot_count - 1)
         slot = self._vacant[-1]
         compiled = self._stepper.add(slot, chain, seed, end_tokens, name)
-        self._store.add(slot, *tokens, reads_tokens=compiled.program.reach > 0)
+        try:
+            self._store.add(slot, *tokens, reads_tokens=compiled.program.reach > 0)
+        except BaseException:
+            self._stepper.clear(slot)
+            raise
         self._last = _UNKNOWN
         self._slots[key] = self._vacant.pop()
 
+    @locked
     def extend(self, key: Hashable, tokens: Tokens) -> None:
         """Append the tokens that the engine chose to a request's output."""
         self._store.append(self._slot(key), as_tokens("tokens", tokens))
 
+    @locked
     def extend_all(self, tokens: Tokens, keys: Iterable[Hashable] | None = None) -> None:
         """Append `tokens[i]` to the output of `keys[i]`, far faster than a loop of `extend`.
 
@@ -91,6 +102,7 @@ class Batch:
             raise SamplerError("A key is given twice. Use extend to append several tokens to one.")
         self._store.append_each(slots, new)
 
+    @locked
     def rewind(self, key: Hashable, length: int) -> None:
         """Keep only the first `length` tokens of a request's output."""
         slot = self._slot(key)
@@ -102,6 +114,7 @@ class Batch:
             )
         self._store.rewind(slot, int(length))
 
+    @locked
     def remove(self, key: Hashable) -> None:
         """Forget a request."""
         slot, self._last = self._slot(key), _UNKNOWN
@@ -150,6 +163,7 @@ class Batch:
         """
         return self._step((PROCESS if write else RUN) | DRAW, logits, keys, drafts, history)
 
+    @locked
     def forced(self, key: Hashable) -> list[int]:
         """Return the tokens that a request's grammar forces next, for a loop that can skip them.
 
@@ -158,6 +172,7 @@ class Batch:
         slot = self._slot(key)
         return self._stepper.masker.forced(slot, self._store.output(slot))
 
+    @locked
     def reserve(self, logits: Any) -> None:
         """Take now all the device memory that a step on such logits can need, for any batch size.
 
@@ -174,6 +189,7 @@ class Batch:
     def __reduce__(self) -> NoReturn:
         raise SamplerError("A Batch cannot be copied or pickled. Add the requests to a new one.")
 
+    @locked
     def _step(self, task: int, logits: Any, keys: Any, drafts: Any, history: History | None) -> Any:
         xp = self._stepper.prepare(logits)
         last_keys, slots = self._last

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Callable
 
 
 class Blocks:
@@ -12,13 +13,19 @@ class Blocks:
         self.size = 0  # of the array
         self._free: dict[int, set[int]] = collections.defaultdict(set)  # starts, by block size
 
-    def take(self, size: int) -> int:
-        """Return the start of a free block. `self.size` grows if there is none."""
-        while not (fitting := [n for n, starts in self._free.items() if n >= size and starts]):
-            added = self.size or size
-            self.size += added
-            self.give_back(self.size - added, added)
-        found = min(fitting)
+    def take(self, size: int, lengthen: Callable[[int], None]) -> int:
+        """Return the start of a free block. If there is none, `lengthen` the array first.
+
+        A call that fails half-way may lose a free block, but none is ever given out twice.
+        """
+        if not self._fitting(size):
+            total = 2 * max(self.size, size) if self.size else size
+            lengthen(total)
+            while self.size < total:
+                added = self.size or size
+                self.size += added
+                self.give_back(self.size - added, added)
+        found = min(self._fitting(size))
         start = self._free[found].pop()
         while found > size:
             found //= 2
@@ -30,3 +37,6 @@ class Blocks:
             self._free[size].remove(start ^ size)
             start, size = start & ~size, 2 * size
         self._free[size].add(start)
+
+    def _fitting(self, size: int) -> list[int]:
+        return [found for found, starts in self._free.items() if found >= size and starts]

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from samplers import limits
 from samplers.backends.program import Program
+from samplers.batch.cost import Cost, estimate
 from samplers.batch.masks.tracks import start_follower
 from samplers.chain import Chain
 from samplers.chain.cache import BoundedCache
 from samplers.chain.lowering import lower
 from samplers.chain.parser import size_of
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, is_passing
 from samplers.primitives import Ban, Call, Ceiling, Cut, Draw, HistoryEdit, Map, Primitive
 from samplers.reading import ChainLike, parse
 from samplers.vocabulary import Vocabulary, index_if_read, known_end_tokens, known_index
@@ -46,6 +47,11 @@ class Compiled:
     end_tokens: tuple[int, ...]  # those given, or else the tokenizer's. There may be none
     program: Program
     _index: TokenIndex | None  # if lowering read the tokenizer
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        """An estimate of the most that it can cost."""
+        return estimate(self.chain, self.end_tokens)
 
     @functools.cached_property
     def needs(self) -> Needs:
@@ -86,6 +92,14 @@ def compile(chain: ChainLike, tokenizer: Any = None, end_tokens: EndTokens = Non
 
     `end_tokens` are the ids on which the engine stops; the default is the tokenizer's.
     """
+    compiled = compile_untried(chain, tokenizer, end_tokens)
+    if compiled.program.mask:
+        start_follower(compiled.program.mask)
+    return compiled
+
+
+def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> Compiled:
+    """Compile all but the chain's grammar, for a caller that is about to start a follower of it."""
     chain, caches = parse(chain), _caches_of(tokenizer)
     vocabulary = Vocabulary(tokenizer, end_tokens)
     key = chain, known_end_tokens(vocabulary)
@@ -99,10 +113,9 @@ def compile(chain: ChainLike, tokenizer: Any = None, end_tokens: EndTokens = Non
     size = size_of(chain) + _BYTES_PER_ENTRY * len(key[1])
     try:
         program = Program.of(lower(chain, vocabulary), chain.greedy)
-        if program.mask:
-            start_follower(program.mask)
     except SamplerError as error:
-        if type(error) is SamplerError:  # a subclass says more than its message
+        # A subclass says more than its message.
+        if type(error) is SamplerError and not is_passing(error):
             caches.recent.put(key, _Refusal(str(error), known_index(vocabulary)), size)
         raise
     compiled = Compiled(chain, key[1], program, index_if_read(vocabulary))

@@ -13,7 +13,7 @@ from samplers.backends.randomness import key_of
 from samplers.backends.rows import Rows
 from samplers.backends.separate import SeparateRows
 from samplers.backends.workspace import Workspace
-from samplers.batch.compiling import Compiled, EndTokens, compile
+from samplers.batch.compiling import Compiled, EndTokens, compile_untried
 from samplers.batch.masks.masker import Masker
 from samplers.batch.masks.table import MaskTable
 from samplers.batch.masks.tracks import Constraint
@@ -51,7 +51,7 @@ class Stepper:
         """Put a request in a vacant slot."""
         if not isinstance(name, str | None):
             raise SamplerError(f"name must be text or None; got {quote(name)}.")
-        compiled, key = compile(chain, self._tokenizer, end_tokens), key_of(seed)
+        compiled, key = compile_untried(chain, self._tokenizer, end_tokens), key_of(seed)
         program, watched = compiled.program, None
         constraint = Constraint(program.mask) if program.mask else None
         entry = Entry(program, key, self._workspace.draw_state.take_ring() if program.draw else 0)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from samplers.errors import SamplerError, quote, suggestion
+from samplers.errors import PassingError, SamplerError, is_passing, quote, suggestion
 
 REQUIRED = dataclasses.MISSING
 
@@ -78,7 +78,8 @@ def refusal_of(sampler: Any, error: ValidationError) -> SamplerError:
             "multiple_argument_values": "is given twice.",
         }.get(fault["type"], f"must be {allowed}; got {quote(fault['input'])}.")
         return refuse_argument(sampler.text_name, name, reason)
-    return SamplerError(f"{sampler.text_name}: {reason}")
+    kind = PassingError if is_passing(fault.get("ctx", {}).get("error")) else SamplerError
+    return kind(f"{sampler.text_name}: {reason}")
 
 
 def refuse_argument(sampler: str, argument: str, reason: str) -> SamplerError:

@@ -77,6 +77,13 @@ class Sampler(metaclass=_RefusesClearly):
     def check_on_server(self) -> None:
         """Refuse what is fine in a script, but too costly to take from a stranger."""
 
+    def with_effort(self, effort: int) -> Sampler:
+        """Return the sampler with its work on the host bounded, for a stranger's request.
+
+        `effort` is 1 under the default `max_cost`, and grows in step with that.
+        """
+        return self
+
     def starting_after(self, marker: str) -> Sampler:
         """Return the sampler for a request whose answer starts after `marker` ends its thinking."""
         return self

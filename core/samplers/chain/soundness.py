@@ -73,7 +73,7 @@ def _test_for(constraint: Constraint) -> _Test:
         ),
         Holds.PHRASES: _Test(
             f"a list of lists of 1 to {limits.SEQUENCE} token ids",
-            lambda runs: _are_runs(runs) and all(0 < len(run) <= limits.SEQUENCE for run in runs),
+            _are_phrases,
         ),
         Holds.BREAKERS: _Test("a list of pairs of lists of token ids", _are_breakers),
     }[constraint.holds]
@@ -88,6 +88,12 @@ def _are_ids(tokens: Any) -> bool:
 
 def _are_runs(runs: Any) -> bool:
     return _are_ids(list(itertools.chain.from_iterable(runs))) and isinstance(runs, Sized)
+
+
+def _are_phrases(runs: Any) -> bool:
+    if isinstance(runs, np.ndarray) and runs.ndim == 2:
+        return 0 < runs.shape[1] <= limits.SEQUENCE and _are_ids(runs.ravel())
+    return _are_runs(runs) and all(0 < len(run) <= limits.SEQUENCE for run in runs)
 
 
 def _are_breakers(breakers: Any) -> bool:

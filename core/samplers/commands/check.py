@@ -5,13 +5,15 @@ import os
 import sys
 from collections.abc import Callable
 
+from samplers import limits
+from samplers.batch.cost import estimate
 from samplers.toolkit.command_line import chain_options, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
     """Print the chain that a preset file, chain text or JSON settings give.
 
-    The dialect, the keys that were ignored and any warnings go to standard error.
+    The dialect, the keys that were ignored, the cost and any warnings go to standard error.
     """
     parser.add_argument("source", metavar="FILE_OR_TEXT")
     chain_options.add_dialect(parser)
@@ -26,6 +28,8 @@ def _run(options: argparse.Namespace) -> None:
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
         print("ignored:", ", ".join(repr(key)[1:-1] for key in reading.ignored), file=sys.stderr)
+    cost = estimate(reading.chain).points
+    print(f"cost: {cost:.0f} (a server's default max_cost is {limits.MAX_COST})", file=sys.stderr)
     print(printable(reading.chain))
 
 

@@ -14,7 +14,7 @@ from samplers.chain.syntax import write_call
 from samplers.errors import SamplerError, quote
 from samplers.primitives import Bias, Primitive
 from samplers.rules.fields import Integer, Number, ShortIds, Text, TokenId
-from samplers.vocabulary import Vocabulary
+from samplers.vocabulary import Vocabulary, end_token_phrases
 
 _Pairs = tuple[tuple[Any, float], ...]
 _HIGHEST_BIAS = 1e300  # far past float32, where it saturates anyway, and sums stay finite
@@ -113,4 +113,4 @@ class MinLength(Sampler):
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         if self.n == 0:
             return []
-        return [primitives.Ban([(token,) for token in vocabulary.end_tokens], until=self.n)]
+        return [primitives.Ban(end_token_phrases(vocabulary), until=self.n)]

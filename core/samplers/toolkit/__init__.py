@@ -12,11 +12,14 @@ from samplers.backends.randomness import checked_seed
 from samplers.backends.rows import PackedRows
 from samplers.backends.separate import SeparateRows
 from samplers.batch.compiling import Compiled, EndTokens, Needs, compile
+from samplers.batch.cost import Cost
 from samplers.batch.observers import new_name
 from samplers.batch.token_store import as_tokens
 from samplers.chain.arguments import Allowed
+from samplers.chain.cache import BoundedCache
 from samplers.chain.syntax import unique_mapping, write_literal
-from samplers.errors import EarlyEndWarning, quote, suggestion, warn
+from samplers.chain.trust import is_already_checked
+from samplers.errors import EarlyEndWarning, PassingError, quote, suggestion, warn
 from samplers.primitives import Observe, Observer, Snapshots, View
 from samplers.rules.fields import Integer, ShortText, Text
 from samplers.toolkit import extras, ranks
@@ -28,7 +31,9 @@ from samplers.vocabulary import known_end_tokens, known_index
 __all__ = [
     "Allowed",
     "Array",
+    "BoundedCache",
     "Compiled",
+    "Cost",
     "EarlyEndWarning",
     "EndTokens",
     "Integer",
@@ -37,6 +42,7 @@ __all__ = [
     "Observer",
     "Ops",
     "PackedRows",
+    "PassingError",
     "SeparateRows",
     "ShortText",
     "SlotBatch",
@@ -50,6 +56,7 @@ __all__ = [
     "end_tokens_of",
     "extras",
     "force",
+    "is_already_checked",
     "known_end_tokens",
     "known_index",
     "limits",

@@ -67,6 +67,10 @@ class Vocabulary:
                 raise SamplerError(f"token ids in {argument} must be below {size}; got {highest}.")
 
     @functools.cached_property
+    def _end_token_phrases(self) -> NDArray[np.int64]:
+        return np.array(self.end_tokens, np.int64)[:, None]
+
+    @functools.cached_property
     def _index(self) -> TokenIndex:
         return index_of(self._tokenizer)
 
@@ -82,8 +86,8 @@ class Vocabulary:
 class StandInVocabulary(Vocabulary):
     """Answers with token 0, so that a chain can be outlined before any tokenizer is known."""
 
-    def __init__(self) -> None:
-        super().__init__(end_tokens=0)
+    def __init__(self, end_tokens: Iterable[int] = (0,)) -> None:
+        super().__init__(end_tokens=end_tokens)
 
     def encode(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
         return [(0,) for _ in texts]
@@ -98,6 +102,11 @@ class StandInVocabulary(Vocabulary):
 def known_end_tokens(vocabulary: Vocabulary) -> tuple[int, ...]:
     """Return the end tokens, or an empty tuple if none is known."""
     return vocabulary._end_tokens
+
+
+def end_token_phrases(vocabulary: Vocabulary) -> Any:
+    """Return each end token as a phrase, in one array, since a request may have thousands."""
+    return vocabulary._end_token_phrases
 
 
 def known_index(vocabulary: Vocabulary) -> TokenIndex | None:

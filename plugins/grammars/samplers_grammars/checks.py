@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
+import math
 import re
 from typing import Any
 
-from samplers import SamplerError
+from samplers import SamplerError, toolkit
+from samplers.toolkit import BoundedCache
 from samplers_grammars import engines, lark_text, limits
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_keywords import CONSTRAINTS, check_keywords, draft_of
@@ -22,8 +23,24 @@ _LARK_LITERAL = re.compile(r'(?://|#).*|"(?:\\.|[^"\\\n])*"?|/(?:\\.|[^/\\])*/?'
 _LARK_DEFINITION = re.compile(r"^[ \t]*[?!]?\w[^:\n]*:", re.MULTILINE)
 
 
-@functools.lru_cache(64)
+_compile_times: BoundedCache[float] = BoundedCache(toolkit.limits.CACHE_BYTES)
+
+
 def check(source: Source, engine: str | None) -> None:
+    """Refuse a source that is invalid, past a limit, or too slow to compile for its effort."""
+    key = source._replace(effort=None), engine
+    allowed = limits.SECONDS_PER_EFFORT * (source.effort or math.inf)
+    if (seconds := _compile_times.get(key)) is None or seconds > allowed:
+        seconds = _try(*key)  # a second time, since a clock may have been unlucky
+        _compile_times.put(key, seconds, source.size)
+    if seconds > allowed:
+        raise toolkit.PassingError(
+            f"it takes {seconds * 1000:.0f} ms to compile, and effort={source.effort} allows "
+            f"{allowed * 1000:.0f}. Make it simpler. A server's max_cost sets the effort."
+        )
+
+
+def _try(source: Source, engine: str | None) -> float:
     if source.kind == "json_schema":
         _check_schemas([json.loads(source.text)])
     elif source.kind == "regex":
@@ -33,7 +50,7 @@ def check(source: Source, engine: str | None) -> None:
         limits.check("the options", size, limits.BYTES, "bytes in all")
     else:
         _check_lark(source.text)
-    engines.find(engine).check(source)
+    return engines.find(engine).check(source)
 
 
 def _check_schemas(schemas: list[Any]) -> None:

@@ -22,6 +22,7 @@ class CompiledRule(NamedTuple):
     new_matcher: Callable[[], Matcher]
     tokens: Tokens
     end_tokens: frozenset[int]
+    end_mask: NDArray[np.int32]
     marker: Marker | None
 
 
@@ -63,9 +64,8 @@ class GrammarFollower(Follower):
         faults: dict[int, Exception] = {}
         for engine, matchers in engines.items():
             faults |= engine.fill(matchers, masks)
-        octets = masks.data.cast("B")
         for row in with_own_ends:
-            followers[row]._set_end_tokens(octets, 4 * row * masks.shape[1])
+            followers[row]._set_end_tokens(masks[row])
         return faults
 
     def forced(self) -> list[int]:
@@ -75,8 +75,7 @@ class GrammarFollower(Follower):
     @functools.cached_property
     def _ended(self) -> NDArray[np.int32]:
         """Only the grammar engine's end token, which then gives way to the request's."""
-        is_end = np.arange(32 * self.words) == self._rule.tokens.end
-        return np.packbits(is_end, bitorder="little").view("<i4")
+        return self._rule.tokens.mask_of([self._rule.tokens.end])
 
     def _plain(self, tokens: list[int]) -> list[int]:
         """The tokens before the first end token, or id outside the vocabulary."""
@@ -113,12 +112,13 @@ class GrammarFollower(Follower):
                 self._matcher = self._rule.new_matcher()
                 self._matcher.advance(self._taken)
 
-    def _set_end_tokens(self, octets: Any, first: int) -> None:
-        """A grammar engine knows one end token, which need not be among the request's."""
-        own, is_complete = self._rule.tokens.end, 0
+    def _set_end_tokens(self, mask: NDArray[np.int32]) -> None:
+        """Allow the request's end tokens in place of the one that a grammar engine knows."""
+        own, is_complete, octets = self._rule.tokens.end, 0, mask.data.cast("B")
         if self._stray is not None or not self._awaited:
-            is_complete = octets[first + own // 8] >> own % 8 & 1
-            octets[first + own // 8] &= ~(1 << own % 8)
-        for token in self._end_tokens:
-            place, bit = first + token // 8, token % 8
-            octets[place] = octets[place] & ~(1 << bit) | is_complete << bit
+            is_complete = octets[own // 8] >> own % 8 & 1
+            octets[own // 8] &= ~(1 << own % 8)
+        if is_complete:
+            mask |= self._rule.end_mask
+        else:
+            mask &= ~self._rule.end_mask

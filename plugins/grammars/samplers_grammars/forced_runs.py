@@ -12,11 +12,14 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from samplers_grammars import lark_text
+from samplers_grammars.engines import Source
 from samplers_grammars.schema_refs import targets_of
 from samplers_grammars.schema_walk import children, places
 
-_VAST = 50_000  # bytes
-_DEFINITION = re.compile(r"^[ \t]*[?!]?([\w-]+)[^:\n]{0,200}:", re.MULTILINE)
+_VAST, _PER_EFFORT = 50_000, 10_000  # bytes
+_PATTERN_PIECE = re.compile(
+    r"\\[xupP]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*\]?|\{\s*(\d{1,20})[^}]{0,40}\}|.", re.DOTALL
+)
 _REPEAT = re.compile(r"[{~]\s*(\d{1,20})")
 
 
@@ -26,21 +29,41 @@ class _Part(NamedTuple):
     repeats: int
 
 
-def in_schema(schema: Any) -> bool:
-    return _size(_parts_of(schema)) >= _VAST
+def may_be_vast(source: Source) -> bool:
+    """Return whether the source may force more text than its effort allows."""
+    most = _VAST if source.effort is None else min(_PER_EFFORT * source.effort, _VAST)
+    if source.kind == "json_schema":
+        return _size(_parts_of(json.loads(source.text))) >= most
+    if source.kind == "choice":
+        return source.effort is not None and max(map(len, json.loads(source.text))) >= most
+    return (_in_pattern if source.kind == "regex" else _in_lark)(source.text) >= most
 
 
-def in_lark(text: str) -> bool:
+def _in_pattern(pattern: str) -> int:
+    """Return the pattern's length with each counted repeat written out."""
+    groups, last = [0], 0  # the length so far of each open group, and that of the last atom
+    for piece in _PATTERN_PIECE.finditer(pattern):
+        if piece[1]:
+            groups[-1] += min(last * max(int(piece[1]) - 1, 0), _VAST)
+            last = min(last * max(int(piece[1]), 1), _VAST)
+        elif piece[0] == "(":
+            groups.append(0)
+        else:
+            last = groups.pop() if piece[0] == ")" and len(groups) > 1 else 1
+            groups[-1] += last
+    return sum(groups)
+
+
+def _in_lark(text: str) -> int:
     schemas = [_size(_parts_of(json.loads(schema))) for schema in lark_text.schemas(text)]
-    _, *pieces = _DEFINITION.split(lark_text.replace_schemas(text, lambda schema: ""))
     parts: dict[str, _Part] = {}
-    for name, body in zip(pieces[::2], pieces[1::2], strict=True):
+    for name, body in lark_text.definitions(text):
         repeats = 1
         for count in _REPEAT.findall(body):
             repeats = min(repeats * max(int(count), 1), _VAST)
         size = len(body) + body.count("%json") * max(schemas, default=0)
         parts[name] = _Part(size, re.findall(r"[\w-]+", body), repeats)
-    return _size(parts) >= _VAST
+    return _size(parts)
 
 
 def _parts_of(schema: Any) -> dict[Any, _Part]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -11,6 +14,42 @@ from samplers import SamplerError
 # Even in a string or a comment: a reader that disagreed with llguidance's about where those end
 # would let a schema by unchecked.
 _DIRECTIVE = re.compile(r"%json\s*(?=\{|true|false)")
+_DEFINITION = re.compile(r"^[ \t]*[?!]?([\w-]+)[^:\n]{0,200}:", re.MULTILINE)
+_SYMBOL = re.compile(r'"(?:\\.|[^"\\\n])*"|/(?:\\.|[^/\\\n])+/|%json|[\w-]+|\|')
+
+
+def definitions(text: str) -> list[tuple[str, str]]:
+    """Return the name and the body of each rule and terminal, without the text of any schema."""
+    _, *pieces = _DEFINITION.split(replace_schemas(text, lambda schema: ""))
+    return list(zip(pieces[::2], pieces[1::2], strict=True))
+
+
+def is_plainly_ambiguous(text: str) -> bool:
+    """Return whether a rule can both start and end with itself, as `sum: sum "+" sum` does."""
+    starts, ends = (
+        collections.defaultdict[str, set[str]](set),
+        collections.defaultdict[str, set[str]](set),
+    )
+    pairs = set()
+    for name, body in definitions(text):
+        for is_bar, group in itertools.groupby(_SYMBOL.findall(body), "|".__eq__):
+            if not is_bar:
+                first, *rest = group
+                starts[first].add(name)
+                ends[[first, *rest][-1]].add(name)
+                pairs |= {(name, first, rest[-1])} if rest else set()
+    started, ended = (functools.cache(functools.partial(_closure, one)) for one in (starts, ends))
+    return any(first in started(name) and last in ended(name) for name, first, last in pairs)
+
+
+def _closure(users: dict[str, set[str]], name: str) -> set[str]:
+    """Return `name`, its users, their users, and so on."""
+    found, waiting = {name}, [name]
+    while waiting:
+        new = users[waiting.pop()] - found
+        found |= new
+        waiting += new
+    return found
 
 
 def schemas(text: str) -> list[str]:

@@ -8,6 +8,8 @@ DEPTH = 64  # of a schema's JSON, or of brackets in a pattern or a Lark text
 SUBSCHEMAS = 2000
 BRANCHES = 1000  # entries in a keyword, alternatives in a pattern, or definitions in a Lark text
 COMBINATIONS = 256
+CACHE_BYTES = 128 * 2**20  # of compiled grammars, for each tokenizer
+SECONDS_PER_EFFORT = 0.022  # of CPU time, to compile
 
 
 def check(what: str, count: int, most: int, unit: str) -> None:

@@ -17,6 +17,7 @@ class Marker:
         self._bytes, self._tokens = text.encode(), tokens
         self.length, last = len(self._bytes), self._bytes[-1]
         self._may_overshoot = [t for t, own in enumerate(tokens.spellings) if last in own[:-1]]
+        self.size = 40 * len(self._may_overshoot) + 4 * tokens.words * self.length  # bytes, at most
         self._masks: dict[int, NDArray[np.int32]] = {}
 
     def progress_after(self, progress: int, token: int) -> int:

@@ -11,11 +11,12 @@ from pydantic.dataclasses import dataclass
 
 from samplers import Sampler, SamplerError, Vocabulary
 from samplers.primitives import Follower, Mask, Primitive
-from samplers.toolkit import Allowed, ShortText, Text, write_literal
+from samplers.toolkit import Allowed, Integer, ShortText, Text, is_already_checked, write_literal
 from samplers_grammars import engines
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_text import as_text
 
+_MOST_EFFORT = 1000
 _Engine = Annotated[
     Literal["llguidance", "outlines", "lmfe"] | None,
     Field(description="The grammar engine. None is llguidance."),
@@ -25,12 +26,17 @@ _After = Annotated[
     Field(description='Only what follows this text is constrained, as in "</think>".'),
     Allowed("a string of 1 to 64 characters, or None"),
 ]
+_Effort = Annotated[
+    Annotated[Integer, Field(ge=1, le=_MOST_EFFORT)] | None,
+    Field(description="Scales the work that llguidance may spend. None is 5, or 1 on a server."),
+]
 
 
 class _Rule(Sampler):
     is_grammar = True
     if TYPE_CHECKING:
         after: str | None
+        effort: int | None
 
     @property
     @abc.abstractmethod
@@ -43,7 +49,8 @@ class _Rule(Sampler):
     def __post_init__(self) -> None:
         from samplers_grammars.checks import check
 
-        check(self._source, self._engine)
+        if not is_already_checked():
+            check(self._source, self._engine)
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         from samplers_grammars.compiling import compile_rule
@@ -64,6 +71,17 @@ class _Rule(Sampler):
     def starting_after(self, marker: str) -> Sampler:
         rule: Any = self
         return dataclasses.replace(rule, after=marker) if self.after is None else self
+
+    def with_effort(self, effort: int) -> Sampler:
+        rule: Any = self
+        if self.effort is None:
+            return dataclasses.replace(rule, effort=min(effort, _MOST_EFFORT))
+        if self.effort > effort:
+            raise SamplerError(
+                f"{self.text_name}: this server's max_cost allows an effort of at most {effort}; "
+                f"got {self.effort}."
+            )
+        return self
 
     def check_on_server(self) -> None:
         try:
@@ -86,6 +104,7 @@ class JsonSchema(_Rule):
     ]
     engine: _Engine = None
     after: _After = None
+    effort: _Effort = None
 
     warm_up_text = """json_schema('{"type": "string"}', after="</think>")"""
 
@@ -101,7 +120,7 @@ class JsonSchema(_Rule):
 
     @property
     def _source(self) -> Source:
-        return Source("json_schema", self.schema)
+        return Source("json_schema", self.schema, self.effort)
 
 
 @dataclass(frozen=True)
@@ -111,10 +130,11 @@ class Regex(_Rule):
     pattern: Annotated[Text, Allowed("a non-empty string")]
     engine: _Engine = None
     after: _After = None
+    effort: _Effort = None
 
     @property
     def _source(self) -> Source:
-        return Source("regex", self.pattern)
+        return Source("regex", self.pattern, self.effort)
 
 
 @dataclass(frozen=True)
@@ -127,10 +147,11 @@ class Choice(_Rule):
         Allowed("a list of 1 to 1,000 non-empty strings"),
     ]
     after: _After = None
+    effort: _Effort = None
 
     @property
     def _source(self) -> Source:
-        return Source("choice", json.dumps(self.options, ensure_ascii=False))
+        return Source("choice", json.dumps(self.options, ensure_ascii=False), self.effort)
 
 
 @dataclass(frozen=True)
@@ -142,7 +163,8 @@ class Grammar(_Rule):
 
     lark_text: Annotated[Text, Allowed("a non-empty string")]
     after: _After = None
+    effort: _Effort = None
 
     @property
     def _source(self) -> Source:
-        return Source("lark", self.lark_text)
+        return Source("lark", self.lark_text, self.effort)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import llguidance
+import numpy as np
+from numpy.typing import NDArray
 
 from samplers import SamplerError
+from samplers.toolkit import BoundedCache
+from samplers_grammars import limits
 
 _Made = TypeVar("_Made")
 
@@ -35,13 +39,20 @@ class Tokens:
             raise SamplerError(f"llguidance cannot read this tokenizer: {error!s:.200}") from None
         added = rust.get_added_tokens_decoder()
         self._named = {*tokenizer.all_special_ids, *(t for t in added if added[t].special)}
-        self._caches: dict[Any, Any] = {}
+        self._tables: dict[Any, Any] = {}
+        self.recent: BoundedCache[Any] = BoundedCache(limits.CACHE_BYTES)  # grammars and markers
 
-    def cache(self, make: Callable[..., _Made], size: int = 1) -> Callable[..., _Made]:
-        """`make` with these tokens as its first argument. Its results are freed with them."""
-        if make not in self._caches:
-            self._caches[make] = functools.lru_cache(size)(functools.partial(make, self))
-        return self._caches[make]
+    def table(self, make: Callable[[Tokens], _Made]) -> _Made:
+        """Return `make(self)`, which is computed once and freed with these tokens."""
+        if make not in self._tables:
+            self._tables[make] = make(self)
+        return self._tables[make]
+
+    def mask_of(self, ids: Sequence[int]) -> NDArray[np.int32]:
+        """Return the mask that allows only these tokens."""
+        allowed = np.zeros(32 * self.words, bool)
+        allowed[list(ids)] = True
+        return np.packbits(allowed, bitorder="little").view("<i4")
 
     @functools.cached_property
     def spellings(self) -> list[bytes]:

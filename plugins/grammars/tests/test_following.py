@@ -15,7 +15,8 @@ import samplers
 from integration_tests.conformance import tokens
 from integration_tests.conformance.tokens import END, IDS, PAD, SIZE, decode, encode
 from samplers import Batch, SamplerError
-from samplers_grammars import Choice, Grammar, JsonSchema, Regex, compiling
+from samplers_grammars import Choice, Grammar, JsonSchema, Regex, limits
+from samplers_grammars.engines import llguidance
 
 ENGINES = ["llguidance", "outlines", "lmfe"]
 
@@ -200,13 +201,13 @@ def test_what_a_grammar_needs_is_asked_for(tokenizer):
 
 
 def test_compiled_grammars_are_shared_and_bounded(tokenizer, monkeypatch):
-    compiled = []
+    compiled, size = [], limits.CACHE_BYTES // 3 - 1000
 
-    def noting(tokens, source, engine, real=compiling._compile):
+    def noting(source, tokens, real=llguidance.ENGINE.compile):
         compiled.append(len(source.text))
-        return real(tokens, source, engine)
+        return real(source, tokens)[0], size
 
-    monkeypatch.setattr(compiling, "_compile", noting)
-    for length in [*range(1, 65), 1, 65, 1, 2]:  # the 65th displaces the one used longest ago
-        Batch(tokenizer).add(0, Regex("a" * length))
-    assert compiled == [*range(1, 66), 2]
+    monkeypatch.setattr(llguidance, "ENGINE", llguidance.ENGINE._replace(compile=noting))
+    for length in 1, 2, 3, 1, 4, 1, 2:  # the fourth displaces the one used longest ago
+        Batch(tokenizer).add(0, Regex("q" * length))
+    assert compiled == [1, 2, 3, 4, 2]

@@ -14,7 +14,7 @@ import torch
 
 from samplers import Batch, NoLiveTokenError, parse
 from samplers.toolkit import force, new_name, to_device
-from samplers.toolkit.serving import starting_after, warm_up_chains
+from samplers.toolkit.serving import already_checked, starting_after, warm_up_chains
 from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK
 
 _NO_CHAIN = None
@@ -54,7 +54,8 @@ class Books:
 
     def open(self, req: Any) -> Entry:
         params, entry = req.sampling_params, Entry(weakref.ref(req))
-        chain = parse(params.custom_params[MARK])
+        with already_checked():
+            chain = parse(params.custom_params[MARK])
         if chain.has_grammar and req.require_reasoning and self._end_of_thought:
             chain = starting_after(chain, self._end_of_thought)
         self._batch.add(

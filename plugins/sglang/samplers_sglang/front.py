@@ -14,7 +14,13 @@ from sglang.srt.sampling.watermarking.runtime import watermark_request_enabled
 
 from samplers import Chain, SamplerError
 from samplers.toolkit import compile, refuse_memory
-from samplers.toolkit.serving import NEUTRAL, Intake, check_sole_constraint, warm_up_chains
+from samplers.toolkit.serving import (
+    NEUTRAL,
+    Intake,
+    check_sole_constraint,
+    readable_tokenizer,
+    warm_up_chains,
+)
 from samplers_sglang import other_routes
 from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK, settings_in
 
@@ -41,8 +47,11 @@ def take_in(request: Any, manager: Any, given: Any, *args: Any, **kwargs: Any) -
 class Front:
     def __init__(self, manager: Any) -> None:
         tokenizer, model = manager.tokenizer, manager.model_config
-        self._intake, self._tokenizer = Intake(_TRUNCATION, **_configured()), tokenizer
-        warm_up_chains(tokenizer)  # reads the tokenizer now, so that no request waits for that
+        self._intake = Intake(_TRUNCATION, **_configured())
+        self._tokenizer = readable_tokenizer(tokenizer)
+        warm_up_chains(
+            self._tokenizer
+        )  # reads the tokenizer now, so that no request waits for that
         self._vocab = len(tokenizer) if hasattr(tokenizer, "__len__") else model.vocab_size
         self._model_fields = model.get_default_sampling_params()
         self._has_drafts = bool(get_spec().speculative_algorithm)
@@ -74,6 +83,8 @@ class Front:
         check_sole_constraint(chain, _constraint_in(params))
         stops = {token for token in params.stop_token_ids or () if 0 <= token < self._vocab}
         end_tokens = sorted(self._end_tokens | stops)
+        if stops:
+            self._intake.check_cost(chain, end_tokens)
         self._check(chain, end_tokens)
         for name, value in NEUTRAL.items():
             setattr(params, name, value)
@@ -154,8 +165,9 @@ def _configured() -> dict[str, Any]:
         options = json.loads(text)
     except ValueError:
         options = None
-    if not isinstance(options, dict) or options.keys() - {"presets", "default"}:
+    if not isinstance(options, dict) or options.keys() - {"presets", "default", "max_cost"}:
         raise SamplerError(
-            f"{CONFIG} must be a JSON object with any of presets and default; got {text!r:.200}."
+            f"{CONFIG} must be a JSON object with any of presets, default and max_cost; "
+            f"got {text!r:.200}."
         )
     return options

@@ -21,7 +21,7 @@ from sglang.srt.utils.device import async_h2d
 
 from samplers import SamplerError
 from samplers.toolkit import ranks
-from samplers.toolkit.serving import warn_of_every_ending
+from samplers.toolkit.serving import readable_tokenizer, warn_of_every_ending
 from samplers_sglang.books import Books, Entry
 from samplers_sglang.marks import MARK, settings_in
 
@@ -61,7 +61,8 @@ _processor = _Processor()
 def open_books(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
     """Runs once the scheduler has its tokenizer."""
     tokenizer, marker = scheduler.tokenizer, scheduler.model_config.think_end_ids
-    _processor.books = Books(tokenizer, tokenizer.decode(marker) if marker else None)
+    end_of_thought = tokenizer.decode(marker) if marker and tokenizer is not None else None
+    _processor.books = Books(readable_tokenizer(tokenizer), end_of_thought)
     warn_of_every_ending()
 
 

@@ -15,7 +15,7 @@ from samplers.toolkit.serving import (
     warm_up_chains,
 )
 from samplers_vllm import engine, thinking
-from samplers_vllm.params import TRUNCATION
+from samplers_vllm.params import sealed
 
 _Body = dict[str, Any]
 
@@ -30,16 +30,17 @@ _GUIDED = {
 
 
 class Rewriter:
-    def __init__(self, vllm_config: Any, presets: Any, default: Any, switches: _Body) -> None:
+    def __init__(self, vllm_config: Any, intake: Intake, switches: _Body) -> None:
         """`switches` are the server's default `chat_template_kwargs`."""
+        engine.check_support(vllm_config)
         self._switches = switches
         self._config, self._tokenizer = vllm_config, engine.tokenizer_of(vllm_config)
         warm_up_chains(self._tokenizer)
-        self._intake = Intake(TRUNCATION, presets, default)
+        self._intake = intake
         defaults = vllm_config.model_config.get_diff_sampling_param()
         self._model_fields = {name: defaults[name] for name in NEUTRAL if name in defaults}
         for chain in self._intake.configured:
-            self._try(chain)
+            self._try(chain, {"watermarking": False})
 
     def rewritten(self, given: _Body) -> _Body | None:
         """The body that vLLM should see, or None if that is the one given."""
@@ -59,20 +60,21 @@ class Rewriter:
         if body.get("use_beam_search"):
             raise SamplerError("vLLM runs no chain in beam search. Leave out use_beam_search.")
         check_sole_constraint(chain, _constraint_in(given))
-        self._try(chain, body.get("stop_token_ids"))
+        self._try(chain, body)
         others = {key: value for key, value in xargs.items() if not is_setting(key)}
         is_chat = "messages" in body or "input" in body
         if chain.has_grammar and is_chat and thinking.is_awaited(self._config):
             others[thinking.SWITCHES] = thinking.switches_in(body, self._switches)
-        return {**body, **NEUTRAL, "vllm_xargs": {**others, "samplers": str(chain)}}
+        return {**body, **NEUTRAL, "vllm_xargs": {**others, **sealed(chain)}}
 
-    def _try(self, chain: Chain, stop_ids: Any = None) -> None:
+    def _try(self, chain: Chain, body: _Body) -> None:
         """Refuse now what the worker could only end in silence."""
-        engine.check_memory(chain, self._config)
+        engine.check_memory(chain, self._config, body.get("watermarking"))
+        stop_ids = body.get("stop_token_ids")
         # Token 0 stands for the model's own end tokens, which are sound. A request's may not be.
-        stops = (
-            [one for one in stop_ids if isinstance(one, int)] if isinstance(stop_ids, list) else []
-        )
+        stops = {id for id in stop_ids if type(id) is int} if isinstance(stop_ids, list) else set()
+        if stops:
+            self._intake.check_cost(chain, stops)
         compile(chain, self._tokenizer, [0, *stops])
 
 

@@ -2,17 +2,19 @@
 
 from typing import Any
 
+from vllm import envs
 from vllm.distributed import get_pp_group, get_tp_group
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from samplers import Chain
+from samplers import Chain, SamplerError
 from samplers.toolkit import refuse_memory
+from samplers.toolkit.serving import readable_tokenizer
 
 
 def tokenizer_of(vllm_config: Any) -> Any:
     """None under `--skip-tokenizer-init`."""
     tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
-    return getattr(tokenizer, "transformers_tokenizer", tokenizer)  # inside Mistral's
+    return readable_tokenizer(getattr(tokenizer, "transformers_tokenizer", tokenizer))  # Mistral's
 
 
 def is_first_rank(vllm_config: Any) -> bool:
@@ -22,7 +24,29 @@ def is_first_rank(vllm_config: Any) -> bool:
     return bool(is_alone or get_tp_group().is_first_rank)
 
 
-def check_memory(chain: Chain, vllm_config: Any) -> None:
+def check_support(vllm_config: Any) -> None:
+    """Refuse to start a server that would lose its requests' chains."""
+    if getattr(vllm_config.model_config, "is_diffusion", False):
+        raise SamplerError(
+            "vLLM calls no logits processor for a diffusion model, so no chain would run. "
+            "Start this model without samplers_vllm."
+        )
+    if getattr(envs, "VLLM_USE_RUST_FRONTEND", False):
+        raise SamplerError(
+            "samplers_vllm checks requests in vLLM's Python front end. "
+            "Unset VLLM_USE_RUST_FRONTEND."
+        )
+
+
+def check_memory(chain: Chain, vllm_config: Any, watermarking: Any) -> None:
+    """Refuse a rule that draws where it cannot. `watermarking` is the request's field."""
+    mark = getattr(vllm_config, "watermark_config", None)
+    is_marked = mark is not None and (watermarking is not False or getattr(mark, "enforce", False))
+    if is_marked and chain.has_memory:
+        raise SamplerError(
+            "mirostat and adaptive_p draw the token themselves, so the text would lose this "
+            "server's watermark. Take them out of the chain."
+        )
     obstacles = {
         "speculative decoding": vllm_config.speculative_config is not None,
         # Requests then move from rank to rank, and their memory does not.

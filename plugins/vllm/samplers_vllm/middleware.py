@@ -10,6 +10,9 @@ from fastapi import HTTPException
 from fastapi.concurrency import run_in_threadpool
 
 from samplers import SamplerError
+from samplers.toolkit import limits
+from samplers.toolkit.serving import Intake
+from samplers_vllm import params
 from samplers_vllm.bodies import Rewriter
 
 _Message = dict[str, Any]
@@ -20,7 +23,12 @@ _ROUTES = (
     *("/v1/completions", "/v1/chat/completions", "/v1/chat/completions/batch"),
     *("/v1/responses", "/v1/messages"),
 )
-_DEFAULTS: Mapping[str, Any] = {"presets": None, "default": None, "max_body_bytes": 64 * 2**20}
+_DEFAULTS: Mapping[str, Any] = {
+    "presets": None,
+    "default": None,
+    "max_cost": limits.MAX_COST,
+    "max_body_bytes": 64 * 2**20,
+}
 
 
 class Middleware:
@@ -52,8 +60,9 @@ class Middleware:
             raise SamplerError("The middleware needs --logits-processors samplers_vllm:Processor.")
         options = _options_in(config.additional_config)
         switches = app.state.args.default_chat_template_kwargs or {}
-        self._rewriter = Rewriter(config, options["presets"], options["default"], switches)
-        self._most_bytes = options["max_body_bytes"]
+        self._most_bytes = options.pop("max_body_bytes")
+        params.intake = Intake(params.TRUNCATION, **options)  # for the routes that we do not read
+        self._rewriter = Rewriter(config, params.intake, switches)
         app.router.add_route("/v1/tokenize", _Tokenize(), ["POST"], include_in_schema=False)
 
     def _rewriting(self, receive: _Receive) -> _Receive:
@@ -108,7 +117,7 @@ def _options_in(additional_config: Any) -> dict[str, Any]:
     most_bytes = options.get("max_body_bytes")
     if options.keys() != _DEFAULTS.keys() or not isinstance(most_bytes, int) or most_bytes < 1:
         raise SamplerError(
-            "samplers in --additional-config must be an object with any of presets, default and "
-            f"max_body_bytes (a positive integer); got {given!r:.200}."
+            "samplers in --additional-config must be an object with any of presets, default, "
+            f"max_cost and max_body_bytes (a positive integer); got {given!r:.200}."
         )
     return options

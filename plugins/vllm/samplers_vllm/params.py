@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import hmac
+import secrets
 from typing import Any
 
 from vllm import SamplingParams
 
 from samplers import Chain, ChainLike, SamplerError, parse
-from samplers.toolkit.serving import NEUTRAL, Intake, as_greedy, check_sole_constraint, is_setting
+from samplers.toolkit.serving import (
+    NEUTRAL,
+    Intake,
+    already_checked,
+    as_greedy,
+    check_sole_constraint,
+    is_setting,
+)
 
 TRUNCATION = "min_p top_k top_p"
 
 # Marks a temperature of 0 as ours, for when vLLM checks one object again for the next prompt.
 _ARGMAX = "samplers_argmax"
-_intake = Intake(TRUNCATION)
+# Shows that this process has admitted a chain, or built it for its own program.
+_SEAL, _SEAL_KEY = "samplers_seal", secrets.token_bytes(16)
+
+intake = Intake(TRUNCATION)  # the middleware puts the operator's in its place
+_unbounded = Intake(TRUNCATION, max_cost=None)
 
 
 def sampling_params(chain: ChainLike, **kwargs: Any) -> SamplingParams:
@@ -39,13 +52,22 @@ def sampling_params(chain: ChainLike, **kwargs: Any) -> SamplingParams:
 
 def take_over(params: SamplingParams) -> None:
     """If the request asks for a chain, make that all the sampling that it gets."""
-    if (chain := _chain_in(params)) is not None:
+    given = params.extra_args or {}
+    is_sealed = _SEAL in given and given[_SEAL] == _seal_of(str(given.get("samplers")))
+    is_admitted = is_sealed and sum(map(is_setting, given)) == 1
+    if (chain := _chain_in(params, _unbounded if is_admitted else intake)) is not None:
         _put(params, chain)
+
+
+def sealed(chain: Chain) -> dict[str, str]:
+    """Return the `extra_args` that carry a chain which needs no further admission."""
+    return {"samplers": str(chain), _SEAL: _seal_of(str(chain))}
 
 
 def chain_to_run(params: SamplingParams) -> Chain | None:
     """In a worker, where it is too late to change the request."""
-    chain = _chain_in(params)
+    with already_checked():
+        chain = _chain_in(params, _unbounded)
     if chain is not None and _fields(params) != NEUTRAL:
         raise SamplerError(
             "vLLM's own sampling is still on, because the front end did not call validate_params. "
@@ -54,9 +76,13 @@ def chain_to_run(params: SamplingParams) -> Chain | None:
     return chain
 
 
-def _chain_in(params: SamplingParams) -> Chain | None:
+def _seal_of(text: str) -> str:
+    return hmac.new(_SEAL_KEY, text.encode(errors="replace"), "sha256").hexdigest()
+
+
+def _chain_in(params: SamplingParams, reader: Intake) -> Chain | None:
     settings = {key: value for key, value in (params.extra_args or {}).items() if is_setting(key)}
-    return _intake.chain_for(settings, _fields(params)) if settings else None
+    return reader.chain_for(settings, _fields(params)) if settings else None
 
 
 def _fields(params: SamplingParams) -> dict[str, Any]:
@@ -72,7 +98,7 @@ def _put(params: SamplingParams, chain: Chain) -> None:
     # A new dict, since vLLM gives the same one to every prompt of a request.
     given = params.extra_args or {}
     others = {key: given[key] for key in given if not is_setting(key) and key != _ARGMAX}
-    params.extra_args = {**others, "samplers": str(chain)}
+    params.extra_args = {**others, **sealed(chain)}
     for name, value in NEUTRAL.items():
         setattr(params, name, value)
     # vLLM would break ties at random. It refuses to be greedy for several samples.

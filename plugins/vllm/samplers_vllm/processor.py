@@ -31,6 +31,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
                 "samplers_vllm needs vLLM's V2 model runner, and this server runs V1. "
                 "Set VLLM_USE_V2_MODEL_RUNNER=1, and vLLM will say what stands in the way."
             )
+        engine.check_support(vllm_config)
         self._config = vllm_config
         ranks.declare_first(engine.is_first_rank(vllm_config))
         tokenizer = engine.tokenizer_of(vllm_config)
@@ -57,7 +58,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
             chain = params.chain_to_run(sampling_params)
             if not chain:
                 return False
-            engine.check_memory(chain, self._config)
+            engine.check_memory(chain, self._config, getattr(sampling_params, "watermarking", None))
             if chain.has_grammar and self._thinking:
                 self._awaiting_prompts[req_idx] = chain, sampling_params
             else:

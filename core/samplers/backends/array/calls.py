@@ -10,7 +10,7 @@ from samplers.arrays.portable import Portable
 from samplers.arrays.values import sanitized
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.context import Context
-from samplers.errors import SamplerError, quote, warn
+from samplers.errors import SamplerError, quote, raise_if_out_of_memory, warn
 from samplers.primitives import Call, Recent
 
 
@@ -28,6 +28,7 @@ def _tried(xp: Ops, x: Array, args: Arguments, recent: Recent) -> Array:
     try:
         return _called(xp, x, args.steps[0], recent)
     except Exception as error:  # in a server, one that escaped would fail every request
+        raise_if_out_of_memory(error)
         if len(x) == 1:
             if not args.has_warned:
                 _warn(args.steps[0], error)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe.numbers import leading_zeros
 
 from samplers.backends.cpu.compiling import kernel, lanewise, view
 from samplers.backends.cpu.floats import HIGHEST, INF, LOWEST, TINY, Floats, Ints
@@ -14,6 +14,8 @@ from samplers.backends.cpu.vectors import LANES, lane_bits, load, prefetch
 from samplers.backends.encoding import FIRST_SETS, LONGEST_REST, RESTS, SECOND_TOKENS, SINGLES
 
 _AHEAD = 512  # tokens of history that are asked of memory early
+_DENSE = 4  # once one token in so many is marked, a pass over the whole row is quicker
+_SEARCH_STEPS = 32  # about what a binary search costs, in writes of a mark
 
 
 @view
@@ -24,15 +26,33 @@ def nth_list(lists: Ints, number: int) -> Ints:
 @kernel
 def penalize_seen(row: Row, step: Any, tokens: Ints) -> None:
     count = _mark_seen(row, tokens)
-    _sanitize_marked(row, count)
     divisor = np.float32(min(max(step.divisor, TINY), HIGHEST))
+    values, marks, once, per_use = row.values, row.marks, step.once, step.per_use
+    if count > len(values) // _DENSE and not _has_infinity(values):
+        for token in range(len(values)):
+            edited = _penalized(values[token], divisor, once + marks[token] * per_use)
+            values[token], marks[token] = edited if marks[token] else values[token], 0
+        return
+    _sanitize_marked(row, count)
     for at in range(count):
-        token = np.uintp(row.marked[at])
-        x, loss = row.values[token], _saturate(step.once + row.marks[token] * step.per_use)
-        divided, multiplied = x / divisor, x * divisor
-        if x > -INF:
-            row.values[token] = _saturate((divided if x > 0 else multiplied) - loss)
-        row.marks[token] = 0
+        place = np.uintp(row.marked[at])
+        values[place] = _penalized(values[place], divisor, once + marks[place] * per_use)
+        marks[place] = 0
+
+
+@lanewise
+def _penalized(x: Any, divisor: Any, loss: float) -> Any:
+    divided, multiplied = x / divisor, x * divisor
+    edited = _saturate((divided if x > 0 else multiplied) - _saturate(loss))
+    return edited if x > -INF else x
+
+
+@kernel
+def _has_infinity(values: Floats) -> bool:
+    found = False
+    for token in range(len(values)):
+        found |= values[token] == INF
+    return found
 
 
 @kernel
@@ -43,10 +63,14 @@ def penalize_repeats(row: Row, tokens: Ints, penalties: Floats, breakers: Ints) 
     longest = _tokens_after_breaker(tokens, breakers, len(penalties) - 1)
     count = _mark_repeats(row, tokens, shortest, longest)
     _sanitize_marked(row, count)
+    singles = nth_list(breakers, SINGLES)
+    if count * _SEARCH_STEPS > len(singles):  # one pass is then quicker than a search for each
+        _clear_marks(row, singles)
+        singles = singles[:0]
     for at in range(count):
         token = row.marked[at]
         penalty = penalties[row.marks[token]]
-        if penalty != 0 and not _holds(nth_list(breakers, SINGLES), token):
+        if penalty != 0 and row.marks[token] and not _holds(singles, token):
             _add(row.values, token, -penalty)
         row.marks[token] = 0
 
@@ -89,6 +113,13 @@ def _mark(row: Row, count: int, token: int) -> int:
 
 
 @kernel
+def _clear_marks(row: Row, tokens: Ints) -> None:
+    for token in tokens:
+        if np.uintp(token) < np.uintp(len(row.values)):
+            row.marks[token] = 0
+
+
+@kernel
 def _mark_seen(row: Row, tokens: Ints) -> int:
     count = 0
     for at in range(len(tokens)):
@@ -100,39 +131,60 @@ def _mark_seen(row: Row, tokens: Ints) -> int:
 def _mark_repeats(row: Row, tokens: Ints, shortest: int, longest: int) -> int:
     """Mark each token with the longest repeat, up to `longest`, that it would continue.
 
-    Repeats under `shortest` may be left out.
+    Repeats under `shortest` may be left out. This is the Z algorithm, run from the newest token
+    backwards, so a history that is nearly all repeats still takes linear time.
     """
     count, last = 0, len(tokens) - 1
     back = min(shortest, longest, len(tokens)) - 1  # a second place that must match, to spare hits
     if back < 0:
         return 0
     newest, older = tokens[last], tokens[last - back]
-    vector_end = back + (last - back) // LANES * LANES
-    for start in range(back, vector_end, LANES):
-        prefetch(tokens, start + _AHEAD)
-        prefetch(tokens, start + _AHEAD + LANES // 2)
+    match = (0, 0)
+    vector_end = back + max(last - longest - back, 0) // LANES * LANES
+    for at in range(last - 1, vector_end - 1, -1):
+        length, match = _repeat_length(row, tokens, last - at, longest, match)
+        if last - at < longest:
+            row.keys[last - at] = length
+        count = _raise_mark(row, count, tokens[at + 1], length)
+    for start in range(vector_end - LANES, back - 1, -LANES):
+        prefetch(tokens, start - _AHEAD)
+        prefetch(tokens, start - _AHEAD + LANES // 2)
         hits = lane_bits((load(tokens, start) == newest) & (load(tokens, start - back) == older))
         while hits:
-            count = _mark_repeat(row, count, tokens, start + trailing_zeros(hits), longest)
-            hits &= hits - 1
-    for at in range(vector_end, last):
-        if tokens[at] == newest:
-            count = _mark_repeat(row, count, tokens, at, longest)
+            lane = 63 - leading_zeros(np.int64(hits))
+            length, match = _repeat_length(row, tokens, last - start - lane, longest, match)
+            count = _raise_mark(row, count, tokens[start + lane + 1], length)
+            hits ^= 1 << lane
     return count
 
 
 @lanewise
-def _mark_repeat(row: Row, count: int, tokens: Ints, at: int, longest: int) -> int:
-    """Mark the token that follows `tokens[at]`, which equals the newest."""
-    token, most = tokens[at + 1], min(longest, at + 1)
-    if not 0 <= token < len(row.values) or row.marks[token] >= most:
-        return count
-    length = 1
-    while length < most and tokens[at - length] == tokens[len(tokens) - 1 - length]:
+def _repeat_length(
+    row: Row, tokens: Ints, distance: int, longest: int, match: tuple[int, int]
+) -> tuple[int, tuple[int, int]]:
+    """Return how many of the newest tokens also stand `distance` further back, and the new `match`.
+
+    `match` is the span of distances of the oldest repeat found. Inside it the history equals its
+    own end, for which `row.keys` has the answers.
+    """
+    (near, far), last, length = match, len(tokens) - 1, 0
+    if distance < far:
+        known, length = np.int64(row.keys[np.uintp(distance - near)]), far - distance
+        if known < length:
+            return known, match
+    most, at = min(longest, len(tokens) - distance), last - distance
+    while length < most and tokens[np.uintp(at - length)] == tokens[np.uintp(last - length)]:
         length += 1
-    length = max(length, row.marks[token])
-    count = _mark(row, count, token)
-    row.marks[token] = length
+    return length, (distance, distance + length)
+
+
+@lanewise
+def _raise_mark(row: Row, count: int, token: int, length: int) -> int:
+    """Raise the token's mark to `length`, and return the new number of marked tokens."""
+    place = np.uintp(token)
+    if place < np.uintp(len(row.values)) and row.marks[place] < length:
+        count = _mark(row, count, token)
+        row.marks[place] = length
     return count
 
 

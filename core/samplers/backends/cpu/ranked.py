@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from samplers.backends.cpu.compiling import kernel
+from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.floats import LOWEST, Floats, Ints
 from samplers.backends.cpu.row import Row, pack, weigh
 from samplers.backends.cpu.selection import nth_best
 from samplers.backends.encoding import TOTAL
 from samplers.primitives import FLAT_CURVE
 
-_DIGITS = 256
+_DIGIT, _WIDE_DIGIT, _MANY = 8, 11, 4096  # bits, bits and values
+_SMALL_GAP = 2**-10  # below it, four terms of the series for exp are exact in float64
 
 
 @kernel
@@ -27,7 +28,11 @@ def curvature_edge(row: Row, share: float) -> Any:
         count = sort_best(row, wanted)
         total, weight, fall = 0.0, 1.0, 0.0
         for rank in range(1, count):
-            next_fall = weight - math.exp((np.float64(ranked[rank]) - stage.top) * stage.scale)
+            gap = (np.float64(ranked[rank - 1]) - ranked[rank]) * stage.scale
+            if gap < _SMALL_GAP:  # as nearly all are in a long list
+                next_fall = weight * (gap - gap * gap * (1 / 2 - gap * (1 / 6 - gap * (1 / 24))))
+            else:
+                next_fall = weight - math.exp((np.float64(ranked[rank]) - stage.top) * stage.scale)
             if rank > 1:
                 bends[rank - 2] = abs(fall - next_fall)
                 total += bends[rank - 2]
@@ -39,7 +44,7 @@ def curvature_edge(row: Row, share: float) -> Any:
         is_settled = last < count - 2 and last == _count_within(bends, count - 2, share * most)
         if count < wanted or (is_settled and total > flat):
             return ranked[min(last, count - 3)]
-        wanted = 4 * count
+        wanted = 4 * count if 16 * count < len(row.values) else len(row.values) + 1
 
 
 @kernel
@@ -66,32 +71,37 @@ def entropy_edge(row: Row, share: float, among: int) -> Any:
 def sort_best(row: Row, wanted: int) -> int:
     """Sort the best `wanted` values and their ties into `row.keys`, and return their number."""
     count = pack(row, nth_best(row, wanted))
-    source, target = row.packed, row.weights
-    for shift in range(0, 32, 8):
-        _sort_by_byte(source, target, count, shift, row.marked)
-        source, target = target, (row.keys if shift % 16 == 0 else row.weights)
+    # Wide digits save a pass over many values, but their table takes long to clear for a few.
+    width, source, target = (_WIDE_DIGIT if count > _MANY else _DIGIT), row.packed, row.keys
+    passes = (32 + width - 1) // width
+    for done in range(passes):
+        target = row.keys if (passes - done) % 2 else row.weights
+        _sort_by_digit(source, target, count, done * width, 1 << width, row.marked)
+        source = target
     return count
 
 
 @kernel
-def _sort_by_byte(source: Floats, target: Floats, count: int, shift: int, places: Ints) -> None:
-    """One pass of a radix sort, in descending order."""
-    for digit in range(_DIGITS + 1):
+def _sort_by_digit(
+    source: Floats, target: Floats, count: int, shift: int, digits: int, places: Ints
+) -> None:
+    """Make one pass of a radix sort, in descending order."""
+    for digit in range(digits + 1):
         places[digit] = 0
     for at in range(count):
-        places[_digit(source[at], shift) + 1] += 1
-    for digit in range(_DIGITS):
+        places[_digit(source[at], shift, digits) + np.uintp(1)] += 1
+    for digit in range(digits):
         places[digit + 1] += places[digit]
     for at in range(count):
-        digit = _digit(source[at], shift)
-        target[places[digit]] = source[at]
-        places[digit] += 1
+        own = _digit(source[at], shift, digits)
+        target[np.uint32(places[own])] = source[at]
+        places[own] += 1
 
 
-@kernel
-def _digit(value: Any, shift: int) -> Any:
+@lanewise
+def _digit(value: Any, shift: int, digits: int) -> Any:
     bits = np.float32(value).view(np.int32)
-    return ((bits if bits < 0 else bits ^ 0x7FFFFFFF) >> shift) & (_DIGITS - 1)
+    return np.uintp((np.uint32(bits if bits < 0 else bits ^ 0x7FFFFFFF) >> shift) & (digits - 1))
 
 
 @kernel

@@ -13,7 +13,7 @@ from samplers.backends.interface import Masks, with_room
 from samplers.backends.rows import Rows
 from samplers.batch.masks.outputs import Change, DeviceOutputs, change_to, outputs_on_host
 from samplers.batch.masks.tracks import Constraint, Track, warn_of_ending
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, quote, raise_if_out_of_memory
 from samplers.history import ARRAYS, FullHistory
 from samplers.primitives import Follower
 
@@ -49,14 +49,16 @@ class Masker:
         numbers = np.flatnonzero(self._is_constrained[slots])
         numbers = numbers[slots[numbers].argsort(kind="stable")]
         own = slots[numbers].astype(np.int64)
-        if self._last is None or self._last[0] != own.tobytes():
-            self._last = own.tobytes(), _Tracks([self.constraints[slot] for slot in own.tolist()])
-        tracks = self._last[1]
+        last, self._last = self._last, None  # a step that fails leaves nothing to be trusted
+        if last is None or last[0] != own.tobytes():
+            last = own.tobytes(), _Tracks([self.constraints[slot] for slot in own.tolist()])
+        tracks = last[1]
         outputs = [None] if rows.outputs is None else list(map(rows.outputs.get, own.tolist()))
         if any(output is None for output in outputs):
             tracks.follow_history(xp, rows.history(xp), numbers)
         else:
             tracks.follow(outputs, rows.drafts and [rows.drafts[row] for row in numbers.tolist()])
+        self._last = last
         return Masks(tracks.fill(), tracks.entries, numbers, tracks.end_tokens)
 
 
@@ -129,7 +131,10 @@ def _fill(kind: type[Follower], followers: list[Follower], masks: Any) -> dict[i
     """Fill the masks and return the faults by row. If all fail together, each is tried alone."""
     try:
         faults = dict(kind.fill(followers, masks) or {})
+        if strays := faults.keys() - range(len(followers)):
+            raise SamplerError(f"fill reported faults for rows that it lacks: {quote(strays)}.")
     except Exception as error:
+        raise_if_out_of_memory(error)
         if len(followers) == 1:
             return {0: error}
         alone = (_fill(kind, [one], masks[row : row + 1]) for row, one in enumerate(followers))

@@ -7,37 +7,41 @@ from numbers import Integral
 from typing import Any
 
 from samplers.batch.masks.outputs import change_to
-from samplers.errors import EarlyEndWarning, SamplerError, quote, warn
+from samplers.errors import EarlyEndWarning, SamplerError, quote, raise_if_out_of_memory, warn
 from samplers.primitives import Follower, Mask
 
 
 class Track:
     """A follower, and the output that it has been given."""
 
-    __slots__ = ("_failed_at", "_mask", "follower", "is_going", "seen")
+    __slots__ = ("_failed_at", "_is_torn", "_mask", "follower", "is_going", "seen")
 
     def __init__(self, mask: Mask) -> None:
         self._mask, self.follower, self.seen = mask, start_follower(mask), array.array("q")
         self.is_going = True
         self._failed_at: int | None = None  # the length of the output at that time
+        self._is_torn = False  # whether a change was interrupted, so that the follower may lag
 
     def change(self, kept: int, tokens: list[int]) -> bool:
         """Keep `kept` tokens and add `tokens`. Return whether that has just left the grammar."""
+        was_going, was_torn, self._is_torn = self.is_going, self._is_torn, True
         del self.seen[kept:]
         self.seen.fromlist(tokens)
-        was_going = self.is_going
         try:
-            if self._failed_at is None:
-                self.is_going = self.follower.follow(kept, tokens)
-            elif kept < self._failed_at:  # a draft or a beam that has since been dropped
+            # What failed may have been a draft or a beam that has since been dropped.
+            if was_torn or (self._failed_at is not None and kept < self._failed_at):
                 self._failed_at, self.follower = None, self._mask.start()
                 self.is_going = self.follower.follow(0, self.seen.tolist())
+            elif self._failed_at is None:
+                self.is_going = self.follower.follow(kept, tokens)
         except Exception as error:
             self.fail(error)
-            return False
-        return was_going and not self.is_going
+        self._is_torn = False
+        return was_going and not self.is_going and self._failed_at is None
 
     def fail(self, error: Exception) -> None:
+        """End the request, unless memory ran out, after which the step may be repeated."""
+        raise_if_out_of_memory(error)
         self.is_going, self._failed_at = False, len(self.seen)
         warn_of_ending(f"its grammar failed: {error!s:.300}")
 

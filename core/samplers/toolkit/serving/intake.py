@@ -9,14 +9,14 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from samplers import limits
 from samplers.chain import Chain
 from samplers.chain.cache import BoundedCache
 from samplers.chain.parser import parse_text, size_of
-from samplers.errors import SamplerError, quote, suggestion
+from samplers.errors import SamplerError, is_passing, quote, suggestion
 from samplers.primitives import GREEDY_BELOW
 from samplers.reading import settings_in_text
 from samplers.settings.detection import detect
@@ -26,6 +26,7 @@ from samplers.settings.lookup import Settings
 from samplers.settings.order import run_order
 from samplers.settings.reader import read_settings
 from samplers.settings.table import NAMES, SYNONYMS, TEMPERATURE
+from samplers.toolkit.serving.budget import Budget
 from samplers.toolkit.serving.variants import as_greedy
 
 NEUTRAL: Mapping[str, float] = {
@@ -57,9 +58,16 @@ class Intake:
 
     `truncation` is the engine's own order of `top_k`, `top_p` and `min_p`. `presets` maps names to
     chain text or flat settings, and `default` is either of those or a preset's name.
+    `max_cost` bounds what a request's own samplers may cost; None is no bound.
     """
 
-    def __init__(self, truncation: str, presets: Any = None, default: Any = None) -> None:
+    def __init__(
+        self,
+        truncation: str,
+        presets: Any = None,
+        default: Any = None,
+        max_cost: Any = limits.MAX_COST,
+    ) -> None:
         self._dialect = _server_dialect(truncation)
         # One request comes many times: for each prompt, each sample and each preemption.
         self._answers: BoundedCache[list[Chain | str | None]] = BoundedCache(limits.CACHE_BYTES)
@@ -71,6 +79,7 @@ class Intake:
             for name, spec in (presets or {}).items()
         }
         self._default = self._configured("The default", default) if default else None
+        self._budget = Budget(max_cost, self.configured)
 
     def chain_for(
         self, settings: _Flat, fields: _Flat, model_fields: _Flat | None = None
@@ -87,6 +96,10 @@ class Intake:
         if isinstance(answer := found[0], str):
             raise SamplerError(answer)
         return answer
+
+    def check_cost(self, chain: Chain, end_tokens: Iterable[int]) -> None:
+        """Refuse a chain that `chain_for` gave, if a request's end tokens make it too costly."""
+        self._budget.check(chain, end_tokens)
 
     def default_for(self, settings: _Flat, fields: _Flat) -> str | _Flat | None:
         """What to put under `samplers` for a request that has nothing there, if anything.
@@ -113,8 +126,10 @@ class Intake:
             chain = self._chain(*(_present(json.loads(text)) for text in request))
             for sampler in chain or ():
                 sampler.check_on_server()
-            return chain
+            return chain and self._budget.fitted(chain)
         except SamplerError as error:
+            if is_passing(error):
+                raise
             return str(error)
 
     def _chain(self, settings: dict[str, Any], fields: _Flat, model_fields: _Flat) -> Chain | None:

@@ -10,9 +10,24 @@ from typing import Any
 from samplers.batch import compiling, masks
 from samplers.chain import Chain
 from samplers.chain.registry import known_samplers
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, warn
 from samplers.rules.repeats import Dry
 from samplers.rules.truncation import TopP
+from samplers.vocabulary.token_index import check_tokenizer
+
+
+def readable_tokenizer(tokenizer: Any) -> Any:
+    """Return an engine's tokenizer, or None with a warning if it lacks what we read."""
+    try:
+        if tokenizer is not None:
+            check_tokenizer(tokenizer)
+    except SamplerError:
+        warn(
+            f"samplers cannot read a {type(tokenizer).__name__}, so this server will refuse "
+            "grammars, and chains with text in their arguments. Give token ids in place of text."
+        )
+        return None
+    return tokenizer
 
 
 def warm_up_chains(tokenizer: Any) -> list[Chain]:

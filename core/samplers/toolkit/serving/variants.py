@@ -6,6 +6,7 @@ from samplers import limits
 from samplers.chain import Chain
 from samplers.chain.cache import BoundedCache
 from samplers.chain.parser import size_of
+from samplers.chain.trust import already_checked
 from samplers.primitives import Cut, Draw, Map, Primitive
 from samplers.rules.reshaping import Temperature
 from samplers.vocabulary import StandInVocabulary
@@ -30,6 +31,7 @@ _variants: BoundedCache[Chain] = BoundedCache(limits.CACHE_BYTES)
 def starting_after(chain: Chain, marker: str) -> Chain:
     """Return the chain for a request that thinks first, so that a grammar waits for `marker`."""
     if (variant := _variants.get((chain, marker))) is None:
-        variant = Chain(*(sampler.starting_after(marker) for sampler in chain))
+        with already_checked():
+            variant = Chain(*(sampler.starting_after(marker) for sampler in chain))
         _variants.put((chain, marker), variant, 2 * size_of(variant))
     return variant

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -29,6 +30,12 @@ _NEEDS = {
 class Source(NamedTuple):
     kind: Literal["json_schema", "regex", "choice", "lark"]
     text: str  # JSON for a schema or a choice
+    effort: int | None = None  # scales the bounds on llguidance's work
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes in a cache."""
+        return sys.getsizeof(self.text)
 
 
 class Matcher(abc.ABC):
@@ -58,8 +65,11 @@ class Matcher(abc.ABC):
 class Engine(NamedTuple):
     """Both functions refuse by `SamplerError`."""
 
-    check: Callable[[Source], None]  # when a rule is built, with no tokenizer: it must be quick
-    compile: Callable[[Source, Tokens], Callable[[], Matcher]]  # gives a maker of new matchers
+    # It is called with no tokenizer when a rule is built. It returns the seconds that the source
+    # takes to compile, if it has measured them, and otherwise 0.
+    check: Callable[[Source], float]
+    # It returns a maker of new matchers, and a bound on the bytes that the maker will hold.
+    compile: Callable[[Source, Tokens], tuple[Callable[[], Matcher], int]]
 
 
 def find(name: str | None) -> Engine:

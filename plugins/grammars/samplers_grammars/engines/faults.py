@@ -12,7 +12,7 @@ from samplers import SamplerError
 def refusing(engine: str) -> Iterator[None]:
     try:
         yield
-    except SamplerError:
+    except (SamplerError, MemoryError):
         raise
     except BaseException as error:
         # A Rust panic is no Exception, and its class cannot be imported.

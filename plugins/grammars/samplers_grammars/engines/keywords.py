@@ -31,12 +31,13 @@ class Keywords(NamedTuple):
     unrolls: bool  # into one pattern, which repeats its parts and cannot hold a value of any shape
     space: str = " "  # what stands for a space in a string
 
-    def check(self, source: Source) -> None:
+    def check(self, source: Source) -> float:
         with refusing(self.engine):
             if source.kind == "regex":
                 self.pattern(source.text)
             else:
                 Copier(self, source.text)
+        return 0
 
     def refuse(self, what: str, path: str | None = None) -> NoReturn:
         where = f" at {path}" if path else ""

@@ -16,6 +16,7 @@ from llguidance import LLMatcher
 from numpy.typing import NDArray
 
 from samplers import SamplerError
+from samplers.toolkit import PassingError
 from samplers_grammars import forced_runs, lark_text
 from samplers_grammars.engines import Engine, Matcher, Source, llguidance_trial
 from samplers_grammars.schema_keywords import CONSTRAINTS
@@ -29,14 +30,21 @@ _NO_FORCING = '%llguidance {"no_forcing": true}\n'
 _SMALL = 4000
 _COSTLY = {"pattern", "patternProperties", "allOf", "oneOf", "multipleOf"}
 # An ambiguous grammar's rows grow with its output, and a step's cost with their square.
-_LARK_LIMITS = llguidance.LLParserLimits(max_items_in_row=500)
+_LARK_ROW = 500
+# What one step may spend, for each unit of effort. These are counts, so all ranks stop alike.
+_ITEMS, _LEXER_FUEL, _LEXER_STATES = 10_000, 1_000_000, 250_000
+_AMBIGUOUS_ITEMS = 4000  # each takes longer, since it is found many times
+_USUAL_EFFORT = 5
 # Releases before 1.9 write out every repeat.
 _COUNTS, _FEW = ("minItems", "maxItems", "minProperties", "maxProperties"), 100
 
 
 class _Matcher(Matcher):
-    def __init__(self, untouched: LLMatcher) -> None:
-        self._state = untouched.deep_copy()
+    def __init__(self, tokenizer: Any, grammar: str, limits: Any) -> None:
+        # It is compiled anew, since a copy would share the lexer, with its memory and its failure.
+        self._state = LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
+        if self._state.is_error():
+            raise _refusal(self._state.get_error())
 
     def advance(self, tokens: list[int]) -> int:
         state = self._state
@@ -98,16 +106,16 @@ def _grammar(source: Source) -> str:
 def _guarded(source: Source) -> str:
     """The grammar, without forced tokens if there could be too many. It allows the same texts."""
     grammar = _grammar(source)
-    if source.kind == "json_schema" and forced_runs.in_schema(json.loads(source.text)):
-        lark = f"start: %json {json.dumps(_with_options(source.text))}"
-    elif source.kind == "lark" and forced_runs.in_lark(source.text):
-        lark = json.loads(grammar)["grammars"][0]["lark_grammar"]
-    else:
+    if not forced_runs.may_be_vast(source):
         return grammar
+    if source.kind == "json_schema":
+        lark = f"start: %json {json.dumps(_with_options(source.text))}"
+    else:
+        lark = json.loads(grammar)["grammars"][0]["lark_grammar"]
     return json.dumps({"grammars": [{"lark_grammar": _NO_FORCING + lark}]})
 
 
-def _check(source: Source) -> None:
+def _check(source: Source) -> float:
     if source.kind == "lark":
         for text in lark_text.schemas(source.text):
             _check_enforced(json.loads(text))
@@ -116,7 +124,10 @@ def _check(source: Source) -> None:
     is_quick = source.kind == "json_schema" and len(source.text) <= _SMALL and _is_plain(schema)
     spots = [(*keys, word) for keys, inner in _objects(schema) for word in inner]
     judge = llguidance_trial.judge if is_quick else llguidance_trial.judge_apart
-    error, spot = judge(_grammar(source), spots)
+    try:
+        error, spot, seconds = judge(_grammar(source), spots)
+    except OSError as fault:
+        raise PassingError(f"no process could try the grammar ({fault}). Try again.") from None
     # Its advice to approximate is for an option that no schema may set here.
     error = re.sub(
         r"Enable 'coerce_one_of'.*", "Use anyOf, or branches that cannot overlap.", error
@@ -125,6 +136,7 @@ def _check(source: Source) -> None:
         raise refusal(tuple(spot[:-1]), spot[-1], f"is refused by {_refusal(error)}")
     if error:
         raise _refusal(error)
+    return seconds
 
 
 def _objects(schema: Any) -> list[tuple[Keys, dict[str, Any]]]:
@@ -166,12 +178,17 @@ def _has_long_integer(value: Any) -> bool:
     return isinstance(value, int) and abs(value) > 2**53
 
 
-def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
-    limits = _LARK_LIMITS if source.kind == "lark" else None
-    untouched = LLMatcher(tokens.llguidance, _guarded(source), log_level=0, limits=limits)
-    if untouched.is_error():
-        raise _refusal(untouched.get_error())
-    return functools.partial(_Matcher, untouched)
+def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
+    grammar, effort = _guarded(source), source.effort or _USUAL_EFFORT
+    is_ambiguous = source.kind == "lark" and lark_text.is_plainly_ambiguous(source.text)
+    limits = llguidance.LLParserLimits(
+        max_items_in_row=_LARK_ROW if source.kind == "lark" else None,
+        step_max_items=(_AMBIGUOUS_ITEMS if is_ambiguous and source.effort else _ITEMS) * effort,
+        step_lexer_fuel=_LEXER_FUEL * effort,
+        max_lexer_states=_LEXER_STATES * effort,
+        precompute_large_lexemes=False,  # no count bounds that
+    )
+    return functools.partial(_Matcher, tokens.llguidance, grammar, limits), len(grammar)
 
 
 def _refusal(error: str) -> SamplerError:

@@ -14,19 +14,19 @@ import re
 import signal
 import sys
 import threading
+import time
 from typing import Any
 
 import llguidance
 from llguidance import LLMatcher
 
-# Of CPU time, which load does not use up. A server spends it up to three times: in its front end,
-# in its engine, and in compiling.
-SECONDS = 0.4
+SECONDS = 0.4  # of CPU time, which load does not use up
 _STACK_BYTES = 2 * 2**20  # a quarter of what the real compilation usually has
 _PATIENCE = 60  # seconds by the clock, for a child that gets no CPU
 _START = (
     "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_path(sys.argv[2], None, '__main__')"
 )
+_WARM_UP = 'start: /\\w/ %json {"type": "number"}'
 # The keywords that an error may be about, by a word in it.
 _HINTS = {
     "regex": "pattern patternProperties format minimum maximum exclusiveMinimum exclusiveMaximum",
@@ -36,16 +36,19 @@ _HINTS = {
 }
 
 Spot = Any  # the keys that lead to a keyword in a schema, and then the keyword
-Verdict = tuple[str, Spot | None]
+# llguidance's error or "", the keyword that causes it, and the seconds that compiling took.
+Verdict = tuple[str, Spot | None, float]
 
 
 def judge(grammar: str, spots: list[Spot]) -> Verdict:
-    """llguidance's error, or "", and the keyword that causes it."""
+    """Try a grammar that is known to be harmless, in this process."""
+    start = time.thread_time()
     error = LLMatcher.validate_grammar(grammar)
-    return error, _blame(grammar, spots, error) if error else None
+    return error, _blame(grammar, spots, error) if error else None, time.thread_time() - start
 
 
 def judge_apart(grammar: str, spots: list[Spot]) -> Verdict:
+    """Try a grammar in a child process. Raise `OSError` if the fault is not the grammar's."""
     import subprocess  # which the child does not need
 
     folder = os.path.dirname(llguidance.__path__[0])
@@ -54,16 +57,16 @@ def judge_apart(grammar: str, spots: list[Spot]) -> Verdict:
     request = json.dumps([grammar, spots]).encode()
     try:
         child = subprocess.run(command, input=request, capture_output=True, timeout=_PATIENCE)
-    except (OSError, subprocess.TimeoutExpired) as fault:
-        return f"no process could be run to try the grammar: {type(fault).__name__}.", None
+    except subprocess.TimeoutExpired:
+        raise TimeoutError("it got no time on a CPU") from None
     if child.stdout:
-        error, spot = json.loads(child.stdout.splitlines()[-1])
-        return error, spot
+        error, spot, seconds = json.loads(child.stdout.splitlines()[-1])
+        return error, spot, seconds
     if child.returncode == -signal.SIGPROF:
-        return f"it takes over {SECONDS} s to compile. Make it smaller or simpler.", None
-    if child.returncode < 0:
-        return "it is too deep to compile. Shorten its chains of references.", None
-    return f"its trial failed: {child.stderr.decode(errors='replace')[-200:]}", None
+        return f"it takes over {SECONDS} s to compile. Make it smaller or simpler.", None, SECONDS
+    if -child.returncode in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT):
+        return "it is too deep to compile. Shorten its chains of references.", None, 0
+    raise OSError(f"status {child.returncode}; {child.stderr.decode(errors='replace')[-200:]}")
 
 
 def _blame(grammar: str, spots: list[Spot], error: str) -> Spot | None:
@@ -88,13 +91,17 @@ def _blame(grammar: str, spots: list[Spot], error: str) -> Spot | None:
 
 
 def _try(grammar: str, spots: list[Spot]) -> None:
-    matcher = LLMatcher(llguidance.LLTokenizer("byte"), grammar, log_level=0)
+    tokenizer = llguidance.LLTokenizer("byte")
+    LLMatcher(tokenizer, _WARM_UP, log_level=0)  # so that loading the code is not timed
+    start = time.thread_time()
+    matcher = LLMatcher(tokenizer, grammar, log_level=0)
+    seconds = time.thread_time() - start
     matcher.compute_bitmask()
     # An error may only mean that this tokenizer lacks a special token which the grammar names.
     error = LLMatcher.validate_grammar(grammar) if matcher.is_error() else ""
-    print(json.dumps([error, None]), flush=True)  # in case blaming runs out of time
+    print(json.dumps([error, None, seconds]), flush=True)  # in case blaming runs out of time
     if error:
-        print(json.dumps([error, _blame(grammar, spots, error)]), flush=True)
+        print(json.dumps([error, _blame(grammar, spots, error), seconds]), flush=True)
 
 
 def _main() -> None:

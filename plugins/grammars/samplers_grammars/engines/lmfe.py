@@ -31,6 +31,7 @@ _KEYWORDS = Keywords(
     space=SPACE,
 )
 _MOST_STATES, _MOST_MASKS, _MOST_BACK = 1000, 64, 32
+_PARSER_BYTES = 4 * 2**20  # with `_MOST_STATES` states
 
 
 class _Grammar:
@@ -89,11 +90,12 @@ class _Matcher(Matcher):
         return {}
 
 
-def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
+def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
     with refusing("lmfe"):
         parser, named = (_for_regex if source.kind == "regex" else _for_schema)(source.text)
-    reader = Reader(tokens.cache(Trees)(), named)
-    return functools.partial(_Matcher, _Grammar(parser, reader, tokens.spellings, tokens.special))
+    reader = Reader(tokens.table(Trees), named)
+    grammar = _Grammar(parser, reader, tokens.spellings, tokens.special)
+    return functools.partial(_Matcher, grammar), _PARSER_BYTES + _MOST_MASKS * 4 * tokens.words
 
 
 def _for_regex(text: str) -> tuple[Any, frozenset[str]]:

@@ -29,6 +29,7 @@ _KEYWORDS = Keywords(
 )
 # Each state costs a pass over the vocabulary, and UTF-8 makes nine of one that reads any character.
 _MOST_STATES, _WIDE_STATE = 2500, 9
+_BYTES_PER_TRANSITION = 6  # twice that, for the half of the tokens that a narrow state may allow
 
 
 class _Matcher(Matcher):
@@ -58,21 +59,23 @@ class _Matcher(Matcher):
         return {}
 
 
-def _compile(source: Source, tokens: Tokens) -> Callable[[], Matcher]:
+def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
     with refusing("outlines"):
         if source.kind == "regex":
             pattern = _KEYWORDS.pattern(source.text)
         else:
             schema = json.dumps(Copier(_KEYWORDS, source.text).schema)
             pattern = patterns.read(build_regex_from_schema(schema, "[ ]?"))
-        if pattern_cost.measure(pattern, _MOST_STATES, _WIDE_STATE).states > _MOST_STATES:
+        states = pattern_cost.measure(pattern, _MOST_STATES, _WIDE_STATE).states
+        if states > _MOST_STATES:
             keyword, path = _costliest(source)
             _KEYWORDS.refuse(f'more than {_MOST_STATES:,} states, as with "{keyword}"', path)
         # Without the $, it stops at the first match: "yes|yes sir" never gives the second.
         # With it, it cannot match empty text, so a letter leads, which each matcher starts after.
-        vocabulary = tokens.cache(_vocabulary)()
+        vocabulary = tokens.table(_vocabulary)
         index = Index(f"a{patterns.spell(pattern)}$", vocabulary)
-        return functools.partial(_Matcher, index, vocabulary.get("a")[0])
+        size = _BYTES_PER_TRANSITION * states * tokens.size
+        return functools.partial(_Matcher, index, vocabulary.get("a")[0]), size
 
 
 def _costliest(source: Source) -> tuple[str, str | None]:
