@@ -111,14 +111,14 @@ def test_blocks_never_overlap_and_are_reused():
         if len(held) > dice.randint(0, 40):
             blocks.give_back(*held.pop(dice.randrange(len(held))))
         size = 2 ** dice.randint(0, 6)
-        held.append((blocks.take(size), size))
+        held.append((blocks.take(size, lambda _: None), size))
         places = [place for start, size in held for place in range(start, start + size)]
         assert len(places) == len(set(places))
         assert max(places) < blocks.size <= 4096
     for block in held:
         blocks.give_back(*block)
     whole = blocks.size
-    assert (blocks.take(whole), blocks.size) == (0, whole)
+    assert (blocks.take(whole, None), blocks.size) == (0, whole)
 
 
 # The caches

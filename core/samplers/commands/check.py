@@ -13,7 +13,7 @@ from samplers.toolkit.command_line import chain_options, printable
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
     """Print the chain that a preset file, chain text or JSON settings give.
 
-    The dialect, the keys that were ignored, the cost and any warnings go to standard error.
+    The dialect, the keys that were ignored, a high cost and any warnings go to standard error.
     """
     parser.add_argument("source", metavar="FILE_OR_TEXT")
     chain_options.add_dialect(parser)
@@ -28,8 +28,8 @@ def _run(options: argparse.Namespace) -> None:
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
         print("ignored:", ", ".join(repr(key)[1:-1] for key in reading.ignored), file=sys.stderr)
-    cost = estimate(reading.chain).points
-    print(f"cost: {cost:.0f} (a server's default max_cost is {limits.MAX_COST})", file=sys.stderr)
+    if (cost := estimate(reading.chain).points) > limits.MAX_COST:
+        print(f"cost: {cost:.0f}, above the default max_cost of {limits.MAX_COST}", file=sys.stderr)
     print(printable(reading.chain))
 
 

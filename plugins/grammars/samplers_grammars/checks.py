@@ -8,8 +8,8 @@ import math
 import re
 from typing import Any
 
-from samplers import SamplerError, toolkit
-from samplers.toolkit import BoundedCache
+from samplers import SamplerError
+from samplers.toolkit import BoundedCache, PassingError
 from samplers_grammars import engines, lark_text, limits
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_keywords import CONSTRAINTS, check_keywords, draft_of
@@ -23,7 +23,7 @@ _LARK_LITERAL = re.compile(r'(?://|#).*|"(?:\\.|[^"\\\n])*"?|/(?:\\.|[^/\\])*/?'
 _LARK_DEFINITION = re.compile(r"^[ \t]*[?!]?\w[^:\n]*:", re.MULTILINE)
 
 
-_compile_times: BoundedCache[float] = BoundedCache(toolkit.limits.CACHE_BYTES)
+_compile_times: BoundedCache[float] = BoundedCache(limits.CHECKED_BYTES)
 
 
 def check(source: Source, engine: str | None) -> None:
@@ -34,7 +34,7 @@ def check(source: Source, engine: str | None) -> None:
         seconds = _try(*key)  # a second time, since a clock may have been unlucky
         _compile_times.put(key, seconds, source.size)
     if seconds > allowed:
-        raise toolkit.PassingError(
+        raise PassingError(
             f"it takes {seconds * 1000:.0f} ms to compile, and effort={source.effort} allows "
             f"{allowed * 1000:.0f}. Make it simpler. A server's max_cost sets the effort."
         )

@@ -9,6 +9,7 @@ SUBSCHEMAS = 2000
 BRANCHES = 1000  # entries in a keyword, alternatives in a pattern, or definitions in a Lark text
 COMBINATIONS = 256
 CACHE_BYTES = 128 * 2**20  # of compiled grammars, for each tokenizer
+CHECKED_BYTES = 32 * 2**20  # of the sources that are known to be sound
 SECONDS_PER_EFFORT = 0.022  # of CPU time, to compile
 
 

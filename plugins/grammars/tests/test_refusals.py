@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from samplers import SamplerError
+from samplers.toolkit import BoundedCache
 from samplers_grammars import Grammar, JsonSchema, Regex, checks, engines
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
@@ -30,10 +31,11 @@ def linked(count, link):
 def no_engine(monkeypatch):
     """Gives the sources that would have reached one."""
     seen = []
-    monkeypatch.setattr(engines, "find", lambda name: engines.Engine(seen.append, None))
-    checks.check.cache_clear()
-    yield seen
-    checks.check.cache_clear()
+    monkeypatch.setattr(
+        engines, "find", lambda name: engines.Engine(lambda s: seen.append(s) or 0, None)
+    )
+    monkeypatch.setattr(checks, "_compile_times", BoundedCache(0))
+    return seen
 
 
 def holding_itself():

@@ -20,7 +20,8 @@ import runners
 import samplers
 from device_watch import watched
 from samplers.arrays import ops_for
-from samplers_grammars import compiling, tokens
+from samplers_grammars import tokens
+from samplers_grammars.engines import llguidance
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up
 
@@ -213,11 +214,12 @@ def test_a_grammar_is_prepared_once_and_the_tokenizer_at_the_start(monkeypatch, 
     engine = Engine(None, "cpu", 1, letters)
     warm_up(engine.slots, engine.states, letters)
     monkeypatch.delattr(tokens, "Tokens")
-    compiled = tokens.tokens_of(letters, END).cache(compiling._compile, 64)
-    before = compiled.cache_info().misses
+    compiled, real = [], llguidance.ENGINE.compile
+    noting = llguidance.ENGINE._replace(compile=lambda *given: compiled.append(0) or real(*given))
+    monkeypatch.setattr(llguidance, "ENGINE", noting)
     for slot in 0, 0, 1, 2:
         engine.admit(slot, 'regex("a+")', [1])
-    assert compiled.cache_info().misses == before + 1
+    assert len(compiled) == 1
 
 
 def test_a_request_that_is_ended_can_only_draw_its_end_token(runner):
