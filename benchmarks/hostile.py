@@ -49,7 +49,12 @@ def known() -> list[Attack]:
 def growing(rng: Random) -> Callable[[int], Attack]:
     """Return a random family of chains whose cost grows with a size."""
     lead = rng.choice(
-        ["", "temperature(1000) | ", "temperature(3) | ", "quadratic_smoothing(1e-30) | "]
+        [
+            "",
+            "temperature(1000) | ",
+            "temperature(3) | ",
+            "quadratic_smoothing(1e-30) | top_k(40) | ",
+        ]
     )
     if rng.random() < 0.6:
         kinds = rng.sample(_STEPS, rng.choice([1, 1, 2, 3]))
@@ -98,7 +103,14 @@ _STEPS = [
     *("repetition_penalty(1.1)", 'frequency_penalty(0.1, scope="all")', "no_repeat_ngram(1)"),
     *("dry(0.8, 1.01, 1)", "no_repeat_ngram(64)", "no_repeat_ngram(2)", "ban([[0]])"),
     *("repetition_penalty(1.1, window=37000)", "dry(0.8, 1.01, 1, window=9000, breakers=[])"),
-    *("min_p(0.99, min_keep=150000)", "top_k(150000)", "top_k(70000)", "top_k(1)", "eta(1e-9)"),
+    *(
+        "min_p(0.99, min_keep=150000)",
+        "top_k(150000)",
+        "top_k(70000)",
+        "top_k(1)",
+        "min_p(0.99, min_keep=1000)",
+        "eta(1e-9)",
+    ),
     *("top_p(0.9999)", "top_p(0.1, min_keep=150000)", "typical(0.9999)", "top_n_sigma(9)"),
     *("typical(0.1, min_keep=150000)", _FLAT_TAIL, "tail_free(0.999)", "top_h(0.99)", "p_less()"),
     *("xtc(1, 1e-9, min_keep=150000)", "dynamic_temperature(500, 1000)"),

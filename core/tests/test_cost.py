@@ -46,6 +46,16 @@ def test_the_default_leaves_room_for_every_common_sampler_at_once():
     assert admit(EVERYTHING, max_cost=80) == samplers.parse(EVERYTHING)
 
 
+def test_tail_free_costs_less_after_top_k():
+    assert admit(f"{EVERYTHING} | tail_free(0.95, min_keep=2)")
+
+
+def test_a_request_cannot_add_presets_together_for_free():
+    presets = {str(n): f"tail_free(0.9{n})" for n in range(1, 6)}
+    with pytest.raises(SamplerError, match="too costly"):
+        admit(" | ".join(presets.values()), presets=presets)
+
+
 def test_a_window_lowers_the_cost():
     assert len(admit(" | ".join(["dry(0.8, window=1024, breakers=[])"] * 64))) == 64
 

@@ -458,7 +458,7 @@ ELSEWHERE = {
         "core/tests/test_cost.py",
         "test_a_server_refuses_a_costly_chain_and_names_the_cause",
     ),
-    ("CPU time to compile, for each unit of a given effort", "22 ms"): (
+    ("CPU time to compile, for each unit of effort", "25 ms"): (
         "plugins/grammars/tests/test_sharing.py",
         "test_the_effort_bounds_the_time_to_compile",
     ),
@@ -466,7 +466,7 @@ ELSEWHERE = {
         "plugins/grammars/tests/test_sharing.py",
         "test_the_effort_bounds_the_items_of_a_step",
     ),
-    ("Lexer states of one request, for each unit of effort", "250,000"): (
+    ("Lexer states of one request, for each 4 units of effort", "250,000"): (
         "plugins/grammars/tests/test_sharing.py",
         "test_a_failure_of_the_lexer_stays_with_its_request",
     ),

@@ -88,8 +88,9 @@ _without_tokenizer = _Caches()
 
 
 def compile(chain: ChainLike, tokenizer: Any = None, end_tokens: EndTokens = None) -> Compiled:
-    """Return the chain ready to run, or raise what `Batch.add` would. Both results are cached.
+    """Return the chain ready to run, or raise what `Batch.add` would.
 
+    Both results are cached, but a grammar is tried again at each call.
     `end_tokens` are the ids on which the engine stops; the default is the tokenizer's.
     """
     compiled = compile_untried(chain, tokenizer, end_tokens)

@@ -22,6 +22,7 @@ from samplers.vocabulary import StandInVocabulary
 
 _HISTORY = 128 * 1024
 _ROW, _STAGE, _MIN_KEEP = 2, 4, 6
+_FEW, _NARROW_CURVATURE = 1024, 16
 _STEPS: dict[type, float] = {
     p.Bias: 0.1,
     p.Ban: 2,
@@ -31,7 +32,7 @@ _STEPS: dict[type, float] = {
     p.KeepMass: 4,
     p.KeepTypical: 5,
     p.KeepCurvature: 42,
-    p.KeepEntropy: 25,
+    p.KeepEntropy: 6,
     p.Ceiling: 4,
     p.ScaleByEntropy: 2,
     p.Bend: 1,
@@ -70,14 +71,17 @@ def estimate(samplers: Iterable[Sampler], end_tokens: Iterable[int] = ()) -> Cos
     """Return the cost of these samplers as a chain. It needs no tokenizer, and is quick."""
     meter, lowered = _Meter({0, *end_tokens}), list[p.Primitive]()
     steps, preparations = collections.defaultdict[str, float](float), dict[str, float]()
+    preparations["the list of end tokens"], is_narrow = _END_TOKEN * len(meter.end_tokens), False
     for sampler in samplers:
         name, meter.microseconds = sampler.text_name, _reading_time(str(sampler))
         own = sampler.lower(meter)
-        steps[name] += sum(map(_step_points, own))
+        for one in own:
+            steps[name] += _step_points(one, is_narrow)
+            is_narrow |= isinstance(one, p.KeepBest) and one.count <= _FEW
         preparations[name] = preparations.get(name, 0) + meter.microseconds
         lowered += own
     step = _ROW + _STAGE * len(p.stages(lowered)) + sum(steps.values())
-    microseconds = sum(preparations.values()) + _END_TOKEN * len(meter.end_tokens)
+    microseconds = sum(preparations.values())
     if any(isinstance(one, p.Mask) for one in lowered):
         microseconds *= 2  # half of the time is set aside for compiling the grammar
     preparation = microseconds / _MICROSECONDS_PER_POINT
@@ -85,9 +89,11 @@ def estimate(samplers: Iterable[Sampler], end_tokens: Iterable[int] = ()) -> Cos
     return Cost(step, preparation, max(shares, key=shares.__getitem__, default=""))
 
 
-def _step_points(step: p.Primitive) -> float:
-    kind = type(step)
-    points = _STEPS.get(kind, 0) + _MIN_KEEP * (getattr(step, "min_keep", 1) > 1)
+def _step_points(step: p.Primitive, is_narrow: bool) -> float:
+    """Return a step's price. `is_narrow` says that only a few tokens and their ties are left."""
+    kind, min_keep = type(step), getattr(step, "min_keep", 1)
+    points = _NARROW_CURVATURE if is_narrow and kind is p.KeepCurvature else _STEPS.get(kind, 0)
+    points += _MIN_KEEP if min_keep > _FEW else 2 * (min_keep > 1)
     points += _WHOLE_HISTORY.get(kind, 0) * min(reach_of(step) / _HISTORY, 1)
     return points + _LIST_ENTRY.get(kind, _OTHER_LIST_ENTRY) * list_entries_of(step)
 

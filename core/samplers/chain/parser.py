@@ -8,6 +8,7 @@ from samplers.chain.chain import Chain
 from samplers.chain.registry import known_samplers
 from samplers.chain.sampler import Sampler
 from samplers.chain.syntax import WrittenCall, read_calls
+from samplers.chain.trust import is_already_checked
 from samplers.errors import SamplerError, quote, suggestion
 
 BYTE_ORDER_MARK = "\ufeff"  # left in a file that was read as plain UTF-8
@@ -17,9 +18,10 @@ _parsed: BoundedCache[Chain] = BoundedCache(limits.CACHE_BYTES)
 
 def parse_text(text: str) -> Chain:
     """Return the chain that `text` spells. Text that was seen lately is not read again."""
-    if (chain := _parsed.get(text)) is None:
+    key = text, is_already_checked()  # what skipped its checks must not serve other callers
+    if (chain := _parsed.get(key)) is None:
         chain = _read(text)
-        _parsed.put(text, chain, sys.getsizeof(text) + size_of(chain))
+        _parsed.put(key, chain, sys.getsizeof(text) + size_of(chain))
     return chain
 
 

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable
 
 from samplers import limits
-from samplers.batch.cost import estimate
+from samplers.errors import SamplerError
 from samplers.toolkit.command_line import chain_options, printable
+from samplers.toolkit.serving.budget import Budget
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
@@ -28,8 +29,10 @@ def _run(options: argparse.Namespace) -> None:
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
         print("ignored:", ", ".join(repr(key)[1:-1] for key in reading.ignored), file=sys.stderr)
-    if (cost := estimate(reading.chain).points) > limits.MAX_COST:
-        print(f"cost: {cost:.0f}, above the default max_cost of {limits.MAX_COST}", file=sys.stderr)
+    try:
+        Budget(limits.MAX_COST, []).fitted(reading.chain)
+    except SamplerError as error:
+        print(f"a server would refuse it by default: {printable(error)}", file=sys.stderr)
     print(printable(reading.chain))
 
 

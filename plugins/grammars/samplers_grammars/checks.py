@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from samplers import SamplerError
-from samplers.toolkit import BoundedCache, PassingError
+from samplers.toolkit import BoundedCache
 from samplers_grammars import engines, lark_text, limits
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_keywords import CONSTRAINTS, check_keywords, draft_of
@@ -30,11 +30,11 @@ def check(source: Source, engine: str | None) -> None:
     """Refuse a source that is invalid, past a limit, or too slow to compile for its effort."""
     key = source._replace(effort=None), engine
     allowed = limits.SECONDS_PER_EFFORT * (source.effort or math.inf)
-    if (seconds := _compile_times.get(key)) is None or seconds > allowed:
-        seconds = _try(*key)  # a second time, since a clock may have been unlucky
+    if (seconds := _compile_times.get(key)) is None:
+        seconds = _try(*key)
         _compile_times.put(key, seconds, source.size)
     if seconds > allowed:
-        raise PassingError(
+        raise SamplerError(
             f"it takes {seconds * 1000:.0f} ms to compile, and effort={source.effort} allows "
             f"{allowed * 1000:.0f}. Make it simpler. A server's max_cost sets the effort."
         )

@@ -35,7 +35,7 @@ def may_be_vast(source: Source) -> bool:
     if source.kind == "json_schema":
         return _size(_parts_of(json.loads(source.text))) >= most
     if source.kind == "choice":
-        return source.effort is not None and max(map(len, json.loads(source.text))) >= most
+        return max(map(len, json.loads(source.text))) >= most
     return (_in_pattern if source.kind == "regex" else _in_lark)(source.text) >= most
 
 

@@ -15,7 +15,7 @@ from samplers import SamplerError
 # would let a schema by unchecked.
 _DIRECTIVE = re.compile(r"%json\s*(?=\{|true|false)")
 _DEFINITION = re.compile(r"^[ \t]*[?!]?([\w-]+)[^:\n]{0,200}:", re.MULTILINE)
-_SYMBOL = re.compile(r'"(?:\\.|[^"\\\n])*"|/(?:\\.|[^/\\\n])+/|%json|[\w-]+|\|')
+_SYMBOL = re.compile(r'(?://|#).*|"(?:\\.|[^"\\\n])*"|/(?:\\.|[^/\\\n])+/|%json|[\w-]+|\|')
 
 
 def definitions(text: str) -> list[tuple[str, str]]:
@@ -32,7 +32,8 @@ def is_plainly_ambiguous(text: str) -> bool:
     )
     pairs = set()
     for name, body in definitions(text):
-        for is_bar, group in itertools.groupby(_SYMBOL.findall(body), "|".__eq__):
+        symbols = [one for one in _SYMBOL.findall(body) if not one.startswith(("//", "#", '""'))]
+        for is_bar, group in itertools.groupby(symbols, "|".__eq__):
             if not is_bar:
                 first, *rest = group
                 starts[first].add(name)

@@ -10,7 +10,7 @@ BRANCHES = 1000  # entries in a keyword, alternatives in a pattern, or definitio
 COMBINATIONS = 256
 CACHE_BYTES = 128 * 2**20  # of compiled grammars, for each tokenizer
 CHECKED_BYTES = 32 * 2**20  # of the sources that are known to be sound
-SECONDS_PER_EFFORT = 0.022  # of CPU time, to compile
+SECONDS_PER_EFFORT = 0.025  # of CPU time, to compile
 
 
 def check(what: str, count: int, most: int, unit: str) -> None:

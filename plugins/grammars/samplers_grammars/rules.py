@@ -28,7 +28,7 @@ _After = Annotated[
 ]
 _Effort = Annotated[
     Annotated[Integer, Field(ge=1, le=_MOST_EFFORT)] | None,
-    Field(description="Scales the work that llguidance may spend. None is 5, or 1 on a server."),
+    Field(description="Scales the work that llguidance may spend. None is 16, or 1 on a server."),
 ]
 
 

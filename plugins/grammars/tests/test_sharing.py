@@ -119,7 +119,7 @@ def test_a_servers_max_cost_sets_the_effort():
 
 def test_the_effort_bounds_the_time_to_compile(monkeypatch):
     monkeypatch.setattr(llguidance_trial, "judge_apart", lambda *_: ("", None, 0.03))
-    with pytest.raises(SamplerError, match="takes 30 ms to compile, and effort=1 allows 22"):
+    with pytest.raises(SamplerError, match="takes 30 ms to compile, and effort=1 allows 25"):
         admit('regex("slow")')
     assert admit('regex("slow")', max_cost=200).has_grammar
 
@@ -138,6 +138,7 @@ def test_the_effort_bounds_the_items_of_a_step(tokenizer, monkeypatch):
     ("rules", "is_ambiguous"),
     [
         ('e: e "+" e | "1"', True),
+        ('e: "1" | "" e e // both', True),
         ('e: t t | "|"\nt: e', True),
         ('e: e "+" t | t\nt: "(" e ")" | "-" t | /[0-9|]+/', False),
     ],

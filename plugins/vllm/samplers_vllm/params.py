@@ -26,7 +26,7 @@ _ARGMAX = "samplers_argmax"
 _SEAL, _SEAL_KEY = "samplers_seal", secrets.token_bytes(16)
 
 intake = Intake(TRUNCATION)  # the middleware puts the operator's in its place
-_unbounded = Intake(TRUNCATION, max_cost=None)
+_unbounded, _in_worker = Intake(TRUNCATION, max_cost=None), Intake(TRUNCATION, max_cost=None)
 
 
 def sampling_params(chain: ChainLike, **kwargs: Any) -> SamplingParams:
@@ -67,7 +67,7 @@ def sealed(chain: Chain) -> dict[str, str]:
 def chain_to_run(params: SamplingParams) -> Chain | None:
     """In a worker, where it is too late to change the request."""
     with already_checked():
-        chain = _chain_in(params, _unbounded)
+        chain = _chain_in(params, _in_worker)
     if chain is not None and _fields(params) != NEUTRAL:
         raise SamplerError(
             "vLLM's own sampling is still on, because the front end did not call validate_params. "

@@ -70,14 +70,21 @@ def entropy_edge(row: Row, share: float, among: int) -> Any:
 @kernel
 def sort_best(row: Row, wanted: int) -> int:
     """Sort the best `wanted` values and their ties into `row.keys`, and return their number."""
-    count = pack(row, nth_best(row, wanted))
+    edge = nth_best(row, wanted)
+    count, above = pack(row, edge), 0
     # Wide digits save a pass over many values, but their table takes long to clear for a few.
-    width, source, target = (_WIDE_DIGIT if count > _MANY else _DIGIT), row.packed, row.keys
+    width = _WIDE_DIGIT if count > _MANY else _DIGIT
     passes = (32 + width - 1) // width
+    source = row.weights if passes % 2 else row.keys
+    for at in range(count):  # the ties at the edge need no sorting, and may be the whole row
+        source[np.uintp(above)] = row.packed[at]
+        above += row.packed[at] > edge
     for done in range(passes):
         target = row.keys if (passes - done) % 2 else row.weights
-        _sort_by_digit(source, target, count, done * width, 1 << width, row.marked)
+        _sort_by_digit(source, target, above, done * width, 1 << width, row.marked)
         source = target
+    for at in range(above, count):
+        row.keys[at] = edge
     return count
 
 

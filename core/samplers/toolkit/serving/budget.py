@@ -13,16 +13,15 @@ from samplers.errors import SamplerError, quote
 
 
 class Budget:
-    """The samplers of the operator's chains are free, as often as one of those chains has them."""
+    """A chain pays nothing for the samplers that it shares with one of the operator's chains."""
 
     def __init__(self, max_cost: Any, operators: Iterable[Chain]) -> None:
         if max_cost is not None and not (type(max_cost) in (int, float) and 0 < max_cost < 1e9):
             raise SamplerError(
                 f"max_cost must be a positive number, or null for no bound; got {quote(max_cost)}."
             )
-        self._most, self._free = max_cost, collections.Counter[str]()
-        for chain in operators:
-            self._free |= collections.Counter(map(str, chain))
+        self._most = max_cost
+        self._operators = [collections.Counter(map(str, chain)) for chain in operators]
 
     def fitted(self, chain: Chain) -> Chain:
         """Return the chain with its grammar's effort bounded, or refuse it if it costs too much."""
@@ -48,7 +47,11 @@ class Budget:
 
     def _tell(self, chain: Chain) -> Iterator[tuple[Sampler, bool]]:
         """Yield each sampler, and whether it is the operator's."""
-        seen = collections.Counter[str]()
-        for sampler in chain:
-            seen[text := str(sampler)] += 1
-            yield sampler, seen[text] <= self._free[text]
+        texts = list(map(str, chain))
+        shared = (one & collections.Counter(texts) for one in self._operators)
+        free = max(
+            shared, key=lambda one: sum(map(len, one.elements())), default=collections.Counter()
+        )
+        for sampler, text in zip(chain, texts, strict=True):
+            yield sampler, free[text] > 0
+            free[text] -= 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -34,7 +35,7 @@ _LARK_ROW = 500
 # What one step may spend, for each unit of effort. These are counts, so all ranks stop alike.
 _ITEMS, _LEXER_FUEL, _LEXER_STATES = 10_000, 1_000_000, 250_000
 _AMBIGUOUS_ITEMS = 4000  # each takes longer, since it is found many times
-_USUAL_EFFORT = 5
+_FULL_EFFORT = 16
 # Releases before 1.9 write out every repeat.
 _COUNTS, _FEW = ("minItems", "maxItems", "minProperties", "maxProperties"), 100
 
@@ -179,13 +180,13 @@ def _has_long_integer(value: Any) -> bool:
 
 
 def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
-    grammar, effort = _guarded(source), source.effort or _USUAL_EFFORT
+    grammar, effort = _guarded(source), source.effort or _FULL_EFFORT
     is_ambiguous = source.kind == "lark" and lark_text.is_plainly_ambiguous(source.text)
     limits = llguidance.LLParserLimits(
         max_items_in_row=_LARK_ROW if source.kind == "lark" else None,
-        step_max_items=(_AMBIGUOUS_ITEMS if is_ambiguous and source.effort else _ITEMS) * effort,
+        step_max_items=(_AMBIGUOUS_ITEMS if is_ambiguous else _ITEMS) * effort,
         step_lexer_fuel=_LEXER_FUEL * effort,
-        max_lexer_states=_LEXER_STATES * effort,
+        max_lexer_states=_LEXER_STATES * math.ceil(effort / 4),
         precompute_large_lexemes=False,  # no count bounds that
     )
     return functools.partial(_Matcher, tokens.llguidance, grammar, limits), len(grammar)

@@ -21,6 +21,7 @@ import llguidance
 from llguidance import LLMatcher
 
 SECONDS = 0.4  # of CPU time, which load does not use up
+_DOUBTFUL = 0.02, 0.06  # seconds, around what a server allows by default
 _STACK_BYTES = 2 * 2**20  # a quarter of what the real compilation usually has
 _PATIENCE = 60  # seconds by the clock, for a child that gets no CPU
 _START = (
@@ -96,6 +97,10 @@ def _try(grammar: str, spots: list[Spot]) -> None:
     start = time.thread_time()
     matcher = LLMatcher(tokenizer, grammar, log_level=0)
     seconds = time.thread_time() - start
+    for _ in range(2 * (_DOUBTFUL[0] < seconds < _DOUBTFUL[1])):  # the clock may have been unlucky
+        start = time.thread_time()
+        LLMatcher(tokenizer, grammar, log_level=0)
+        seconds = min(seconds, time.thread_time() - start)
     matcher.compute_bitmask()
     # An error may only mean that this tokenizer lacks a special token which the grammar names.
     error = LLMatcher.validate_grammar(grammar) if matcher.is_error() else ""
