@@ -107,8 +107,8 @@ class _Server:
 
     def _admit(self, attack: Attack) -> samplers.Chain | None:
         try:
-            chain = self._intake.chain_for({"samplers": attack.text}, {})
-            self._intake.check_cost(chain, attack.end_tokens)
+            chain, _, charged = self._intake.admit({"samplers": attack.text}, {})
+            self._intake.policy.check_cost(charged, attack.end_tokens)
             if chain.has_grammar:
                 compiling.compile(chain, self._tokenizer)
         except samplers.SamplerError:

@@ -3,7 +3,7 @@
 A package names a module in the entry point group `samplers`. That module is imported whenever the
 library is used, so it must not import an engine, torch or numba at its top.
 
-The hooks for backends, dialects and engines are provisional: what they pass may change.
+The hooks for backends, dialects, engines and servers are provisional: what they pass may change.
 """
 
 from __future__ import annotations
@@ -26,6 +26,22 @@ class Engine(NamedTuple):
 
     generate: Callable[..., list[int]]
     rank: Callable[[], int] = lambda: 0
+
+
+class Launch(NamedTuple):
+    """What `samplers serve` was asked to start."""
+
+    model: str
+    host: str
+    port: int
+    arguments: list[str]  # the engine's own
+
+
+class Server(NamedTuple):
+    """An engine's server as `register_servers` describes it."""
+
+    package: str
+    command: Callable[[Launch], list[str]]
 
 
 class _Hooks:
@@ -51,6 +67,14 @@ class _Hooks:
         """
 
     @_hookspec
+    def register_servers(self, register: Callable[..., None]) -> None:
+        """Call `register(name, package, command)` for each server that `samplers serve` can start.
+
+        It counts as installed if Python finds `package`. `command(launch)` returns the arguments
+        for Python. The server finds the operator's config in `SAMPLERS_CONFIG`.
+        """
+
+    @_hookspec
     def register_commands(self, register: Callable[..., None]) -> None:
         """Call `register(name, configure)` for each subcommand of `samplers`.
 
@@ -72,6 +96,11 @@ def dialects() -> dict[str, Any]:
 @functools.cache
 def engines() -> dict[str, Engine]:
     return collect("register_engines", lambda name, *parts: (name, Engine(*parts)))
+
+
+@functools.cache
+def servers() -> dict[str, Server]:
+    return collect("register_servers", lambda name, *parts: (name, Server(*parts)))
 
 
 @functools.cache

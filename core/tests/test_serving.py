@@ -224,7 +224,7 @@ class AllowsNothing(Sampler):
 def test_a_server_is_warned_of_each_request_that_a_grammar_ends():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
-        serving.warn_of_every_ending()
+        serving.report_early_endings()
         apply(np.zeros((2, 4), np.float32), AllowsNothing(), outputs=[[1], [1]])
     assert sum("does not allow" in str(one.message) for one in caught) == 2
 

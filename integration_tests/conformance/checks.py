@@ -44,7 +44,7 @@ def assert_conforms(request, reply):
         assert raw[token] > -np.inf, f"the grammar forbids token {token} at {where}"
         rows = [row for row in _within_rounding(state, raw) if row[token] > -np.inf]
         assert rows, f"the chain drops token {token} at {where}"
-        if request.seed is None and not oracle.greedy(state):
+        if request.seed is None and reply.logprobs is not None and not oracle.greedy(state):
             seen = reply.logprobs[step]
             if not any(np.allclose(seen, row, rtol=1e-4, atol=TOLERANCE) for row in rows):
                 np.testing.assert_allclose(seen, rows[0], 1e-4, TOLERANCE, err_msg=where)

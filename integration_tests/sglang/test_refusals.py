@@ -61,8 +61,9 @@ def test_what_cannot_go_with_a_chain(server, top, fields, message):
         ),
     ],
 )
-def test_a_route_that_would_drop_the_chain(server, model_folder, route, body):
+def test_a_route_that_has_no_custom_params(server, model_folder, route, body):
     body = {"model": str(model_folder), **body}
     assert server.http.post(route, json=body).is_success
-    response = server.http.post(route, json=body | asking("top_k(3)"))
-    assert (response.status_code, "drops custom_params" in response.text) == (400, True)
+    only_q = 'logit_bias({"q": 99})'
+    for fields in asking(only_q), {"samplers": only_q}:
+        assert "qqqq" in server.http.post(route, json=body | fields).text

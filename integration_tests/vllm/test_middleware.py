@@ -12,7 +12,7 @@ from vllm.config import ModelConfig
 from integration_tests.docs.pages import ROOT, blocks
 from samplers import parse
 from samplers.toolkit.serving import NEUTRAL
-from samplers_vllm import Middleware
+from samplers_vllm import Middleware, params
 from samplers_vllm.thinking import SWITCHES
 
 ROUTE, KEY = "/v1/chat/completions", {"authorization": "Bearer key"}
@@ -25,7 +25,8 @@ def model_config(model_folder):
 
 
 @pytest.fixture
-def app(model_config):
+def app(model_config, monkeypatch):
+    monkeypatch.setattr(params, "front", None)  # so that it is put back
     try:
         from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
     except ImportError:
@@ -68,7 +69,7 @@ def test_it_removes_what_it_takes_and_passes_the_rest(app):
     text = (
         "repetition_penalty(1.3) | dry(1) | temperature(0.5) | top_k(7) | top_p(0.9) | top_a(0.1)"
     )
-    xargs = {"mine": 1, "samplers": str(parse(text))}
+    xargs = {"mine": 1, **params.sealed(parse(text))}
     assert post(app, body).json() == {**rest, **NEUTRAL, "vllm_xargs": xargs}
 
 
@@ -196,8 +197,8 @@ def test_the_api_key_comes_first(app):
     [
         ({}, False, "needs --logits-processors"),
         ("min_p(0.1)", True, "must be an object"),
-        ({"preset": {}}, True, "must be an object"),
-        ({"max_body_bytes": "1"}, True, "must be an object"),
+        ({"preset": {}}, True, "unknown key 'preset'"),
+        ({"max_body_bytes": "1"}, True, "max_body_bytes must be"),
         ({"default": "min_p(2)"}, True, "The default: min_p: p must be"),
         ({"presets": {"a": "ban([[99999]])"}}, True, "must be below"),
     ],

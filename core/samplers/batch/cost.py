@@ -22,7 +22,7 @@ from samplers.vocabulary import StandInVocabulary
 
 _HISTORY = 128 * 1024
 _ROW, _STAGE, _MIN_KEEP = 2, 4, 6
-_FEW, _NARROW_CURVATURE = 1024, 16
+_FEW, _NARROW_CURVATURE = 1024, 20
 _STEPS: dict[type, float] = {
     p.Bias: 0.1,
     p.Ban: 2,
@@ -31,7 +31,7 @@ _STEPS: dict[type, float] = {
     p.KeepBest: 5,
     p.KeepMass: 4,
     p.KeepTypical: 5,
-    p.KeepCurvature: 42,
+    p.KeepCurvature: 54,
     p.KeepEntropy: 6,
     p.Ceiling: 4,
     p.ScaleByEntropy: 2,

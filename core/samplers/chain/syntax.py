@@ -54,6 +54,18 @@ def read_calls(text: str) -> list[WrittenCall]:
     return calls
 
 
+def split_steps(text: str) -> list[str]:
+    """Return the parts of chain text between its outermost bars, without their white space."""
+    _check_size(text)
+    steps, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if token[0] == "|" and not depth:
+            steps.append(text[start : token.start()].strip())
+            start = token.end()
+    return [*steps, text[start:].strip()]
+
+
 def write_call(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     keywords = [f"{key}={write_literal(value)}" for key, value in kwargs.items()]
     return f"{name}({', '.join([*map(write_literal, args), *keywords])})"
@@ -89,10 +101,14 @@ def unique_mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return mapping
 
 
+def _check_size(text: str) -> None:
+    if len(text) > limits.TEXT_BYTES or len(text.encode(errors="replace")) > limits.TEXT_BYTES:
+        raise SamplerError(f"A chain may have at most {limits.TEXT_BYTES} bytes of text.")
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
-        if len(text) > limits.TEXT_BYTES or len(text.encode(errors="replace")) > limits.TEXT_BYTES:
-            raise SamplerError(f"A chain may have at most {limits.TEXT_BYTES} bytes of text.")
+        _check_size(text)
         self._text = text
         self._tokens: list[str] = [*_TOKEN.findall(text), "", ""]  # "" is the end
         self._at = 0

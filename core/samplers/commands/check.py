@@ -5,10 +5,9 @@ import os
 import sys
 from collections.abc import Callable
 
-from samplers import limits
 from samplers.errors import SamplerError
 from samplers.toolkit.command_line import chain_options, printable
-from samplers.toolkit.serving.budget import Budget
+from samplers.toolkit.serving.policy import Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
@@ -30,7 +29,7 @@ def _run(options: argparse.Namespace) -> None:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
         print("ignored:", ", ".join(repr(key)[1:-1] for key in reading.ignored), file=sys.stderr)
     try:
-        Budget(limits.MAX_COST, []).fitted(reading.chain)
+        Policy().check_cost(list(map(Policy().bounded, reading.chain)))
     except SamplerError as error:
         print(f"a server would refuse it by default: {printable(error)}", file=sys.stderr)
     print(printable(reading.chain))

@@ -1,11 +1,13 @@
-"""In SGLang's front: turns what a request says of sampling into a chain, or refuses it."""
+"""In SGLang's front: turns what a request says of sampling into a chain, or refuses it.
+
+The OpenAI routes are read as HTTP. Every request then passes `take_in`, whatever its route.
+"""
 
 from __future__ import annotations
 
-import json
-import os
+import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from sglang.srt.runtime_context import get_exec, get_spec
@@ -13,28 +15,29 @@ from sglang.srt.sampling.sampling_params import TOP_K_ALL
 from sglang.srt.sampling.watermarking.runtime import watermark_request_enabled
 
 from samplers import Chain, SamplerError
-from samplers.toolkit import compile, refuse_memory
+from samplers.toolkit import refuse_memory
 from samplers.toolkit.serving import (
     NEUTRAL,
-    Intake,
+    Body,
+    Config,
+    Front,
+    Refusal,
+    asgi,
     check_sole_constraint,
-    readable_tokenizer,
-    warm_up_chains,
+    samplers_in,
 )
-from samplers_sglang import other_routes
 from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK, settings_in
 
-CONFIG = "SAMPLERS_CONFIG"
-
-_TRUNCATION = "top_k top_p min_p"
 _CONSTRAINTS = "json_schema", "regex", "ebnf", "structural_tag"
+_PLAIN_ROUTE = "/v1/completions"
 
-_fronts: weakref.WeakKeyDictionary[Any, Front] = weakref.WeakKeyDictionary()
+_fronts: weakref.WeakKeyDictionary[Any, SglangFront] = weakref.WeakKeyDictionary()
 
 
 def start(_: None, manager: Any, *args: Any, **kwargs: Any) -> None:
-    _fronts[manager] = Front(manager)
-    other_routes.guard()
+    _fronts[manager] = SglangFront(manager)
+    if server := sys.modules.get("sglang.srt.entrypoints.http_server"):  # or it runs offline
+        asgi.install(server.app, _fronts[manager])
 
 
 def take_in(request: Any, manager: Any, given: Any, *args: Any, **kwargs: Any) -> None:
@@ -44,82 +47,92 @@ def take_in(request: Any, manager: Any, given: Any, *args: Any, **kwargs: Any) -
         _fronts[manager].take_in(request, raw)
 
 
-class Front:
+class SglangFront(Front):
+    routes = (*Front.routes, "/v1/responses", "/v1/messages")
+
     def __init__(self, manager: Any) -> None:
         tokenizer, model = manager.tokenizer, manager.model_config
-        self._intake = Intake(_TRUNCATION, **_configured())
-        self._tokenizer = readable_tokenizer(tokenizer)
-        warm_up_chains(
-            self._tokenizer
-        )  # reads the tokenizer now, so that no request waits for that
         self._vocab = len(tokenizer) if hasattr(tokenizer, "__len__") else model.vocab_size
-        self._model_fields = model.get_default_sampling_params()
-        self._has_drafts = bool(get_spec().speculative_algorithm)
-        self._end_tokens: set[Any] = {
+        self._ends: set[Any] = {
             *(model.hf_eos_token_id or ()),
             *(getattr(tokenizer, "additional_stop_token_ids", None) or ()),
             getattr(tokenizer, "eos_token_id", None),
         } - {None}
-        for chain in self._intake.configured:
-            self._check(chain, sorted(self._end_tokens))
+        defaults = model.get_default_sampling_params()
+        super().__init__(Config.from_environment(), tokenizer, defaults, self._ends)
+
+    def left_to_engine(self, body: Body, path: str) -> Collection[str]:
+        return "min_tokens", "logit_bias", *["json_schema"] * path.endswith(_PLAIN_ROUTE)
+
+    def pop_inner_settings(self, body: Body) -> Mapping[str, Any]:
+        given = body.get("custom_params")
+        if settings := settings_in(given, body.get("custom_logit_processor")):
+            body["custom_params"] = {
+                k: v for k, v in body["custom_params"].items() if k not in settings
+            }
+        return settings
+
+    def fields_for(self, path: str) -> Mapping[str, Any]:
+        return {} if path.endswith(_PLAIN_ROUTE) else self.model_fields
+
+    def takes_default(self, body: Body) -> bool:
+        """Any cut spoils a score, and a client's own processor leaves no room for a chain."""
+        is_scoring = body.get("logprobs") not in (None, False) or body.get("max_tokens") == 0
+        is_barred = body.get("custom_logit_processor") or _obstacle_here()
+        return not (is_scoring or is_barred) and super().takes_default(body)
+
+    def end_tokens_for(self, body: Body) -> list[int]:
+        return self._known(super().end_tokens_for(body))
+
+    def check(self, chain: Chain, body: Body | None) -> None:
+        if get_spec().speculative_algorithm:
+            refuse_memory([chain], "speculative decoding, which this server uses")
 
     def take_in(self, request: Any, raw: Mapping[str, Any]) -> None:
-        params = request.sampling_params
+        """Put the request's chain, if it has one, in place of SGLang's own sampling."""
+        params, exchange = request.sampling_params, asgi.current_exchange()
+        end_tokens = self._known([*self._ends, *(params.stop_token_ids or ())])
         # In a batch with a chain, SGLang would fail on an empty one.
         request.custom_logit_processor = request.custom_logit_processor or None
-        if request.custom_logit_processor == MARK:
-            raise SamplerError(
-                "Leave out custom_logit_processor: a chain needs only custom_params."
-            )
-        settings = settings_in(params.custom_params, request.custom_logit_processor)
-        others = {key: v for key, v in (params.custom_params or {}).items() if key not in settings}
-        chain = self._chain_for(request, dict(settings), raw)
-        if chain is None:
-            if settings:
-                params.custom_params = others
-            return
-        if obstacle := _obstacle_in(request):
-            raise SamplerError(f"SGLang cannot run a chain with {obstacle}. Leave out one of them.")
-        check_sole_constraint(chain, _constraint_in(params))
-        stops = {token for token in params.stop_token_ids or () if 0 <= token < self._vocab}
-        end_tokens = sorted(self._end_tokens | stops)
-        if stops:
-            self._intake.check_cost(chain, end_tokens)
-        self._check(chain, end_tokens)
+        with self.counting() as admitted:
+            if request.custom_logit_processor == MARK:
+                raise SamplerError(
+                    "Leave out custom_logit_processor: a chain needs only custom_params."
+                )
+            settings = settings_in(params.custom_params, request.custom_logit_processor)
+            others = {k: v for k, v in (params.custom_params or {}).items() if k not in settings}
+            if not exchange.is_read and (admission := self._admit(request, settings, raw)):
+                self.check(admission.chain, None)
+                self.prepare(admission, end_tokens)
+                admitted.append(admission)
+            chain = admitted[0].chain if admitted else exchange.chain if exchange.is_read else None
+            if chain is None:
+                params.custom_params = others if settings else params.custom_params
+                return
+            if obstacle := _obstacle_in(request):
+                raise Refusal(f"SGLang cannot run a chain with {obstacle}. Leave out one of them.")
+            check_sole_constraint(chain, _constraint_in(params))
         for name, value in NEUTRAL.items():
             setattr(params, name, value)
         # With `top_k=1` throughout, SGLang takes one argmax, and no seed makes it sort.
-        is_drawn = _is_drawn(chain, request)
+        is_drawn, exchange.chain = _is_drawn(chain, request), chain
         params.top_k, params.custom_params = 1 if is_drawn else TOP_K_ALL, others
         if chain:
             params.custom_params |= {MARK: str(chain), END_TOKENS: end_tokens, IS_DRAWN: is_drawn}
             request.custom_logit_processor = MARK
 
-    def _chain_for(
-        self, request: Any, settings: dict[str, Any], raw: Mapping[str, Any]
-    ) -> Chain | None:
+    def _admit(self, request: Any, settings: Mapping[str, Any], raw: Mapping[str, Any]) -> Any:
+        self.intake.policy.check_names(samplers_in(raw))
         values = {name: raw[name] for name in NEUTRAL if raw.get(name) is not None}
         if not 0 < values.get("top_k", 1) < TOP_K_ALL:
             values["top_k"] = NEUTRAL["top_k"]
-        # The OpenAI routes fill in every field, so there only an unusual value is the client's.
-        fields = self._unusual(values) if raw.keys() >= NEUTRAL.keys() else values
-        if _takes_default(request) and (default := self._intake.default_for(settings, fields)):
-            settings[MARK] = default
-        return self._intake.chain_for(settings, fields, values) if settings else None
+        if raw.keys() >= NEUTRAL.keys():
+            return self.admit_filled(settings, values, _takes_default(request))
+        return self.intake.admit(settings, values, None, _takes_default(request))
 
-    def _unusual(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in values.items()
-            if value not in (NEUTRAL[name], self._model_fields.get(name))
-            or (name, value) == ("temperature", 0)
-        }
-
-    def _check(self, chain: Chain, end_tokens: list[int]) -> None:
-        """Refuse now what a scheduler could only abort."""
-        if self._has_drafts:
-            refuse_memory([chain], "speculative decoding, which this server uses")
-        compile(chain, self._tokenizer, end_tokens)
+    def _known(self, tokens: Iterable[int]) -> list[int]:
+        """Return the ids that the vocabulary has, since SGLang takes any as a stop token."""
+        return sorted({token for token in tokens if 0 <= token < self._vocab})
 
 
 def _is_drawn(chain: Chain, request: Any) -> bool:
@@ -153,21 +166,12 @@ def _obstacle_in(request: Any) -> str | None:
         "a watermark": watermark_request_enabled(params),
         "return_sampling_mask": request.return_sampling_mask,
         "custom_logit_processor": request.custom_logit_processor,
-        "UNO speculation": str(get_spec().speculative_algorithm).upper() == "UNO",
-        "a diffusion model": get_exec().dllm.dllm_algorithm,
     }
-    return next((name for name, is_used in obstacles.items() if is_used), None)
+    return next((name for name, is_used in obstacles.items() if is_used), _obstacle_here())
 
 
-def _configured() -> dict[str, Any]:
-    text = os.environ.get(CONFIG) or "{}"
-    try:
-        options = json.loads(text)
-    except ValueError:
-        options = None
-    if not isinstance(options, dict) or options.keys() - {"presets", "default", "max_cost"}:
-        raise SamplerError(
-            f"{CONFIG} must be a JSON object with any of presets, default and max_cost; "
-            f"got {text!r:.200}."
-        )
-    return options
+def _obstacle_here() -> str | None:
+    """Return what keeps this server from running any chain, if anything does."""
+    if str(get_spec().speculative_algorithm).upper() == "UNO":
+        return "UNO speculation"
+    return "a diffusion model" if get_exec().dllm.dllm_algorithm else None

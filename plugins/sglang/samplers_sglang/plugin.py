@@ -1,6 +1,7 @@
 """The entry point that each of SGLang's processes calls. It imports nothing that may have moved."""
 
 import logging
+import os
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -61,8 +62,11 @@ def hook(target: str, kind: str, function: Callable[..., Any]) -> None:
 
 
 def _refuse(request: Any, *_: Any, **__: Any) -> None:
+    """Refuse a request for a chain, and any request if the operator's config cannot be applied."""
     from samplers_sglang.marks import settings_in
 
     params = getattr(getattr(request, "sampling_params", None), "custom_params", None)
-    if settings_in(params, getattr(request, "custom_logit_processor", None)):
+    if os.environ.get("SAMPLERS_CONFIG") or settings_in(
+        params, getattr(request, "custom_logit_processor", None)
+    ):
         raise SamplerError(f"This server cannot run a chain: samplers supports {SUPPORTED}.")

@@ -21,7 +21,7 @@ from sglang.srt.utils.device import async_h2d
 
 from samplers import SamplerError
 from samplers.toolkit import ranks
-from samplers.toolkit.serving import readable_tokenizer, warn_of_every_ending
+from samplers.toolkit.serving import metrics, readable_tokenizer, report_early_endings
 from samplers_sglang.books import Books, Entry
 from samplers_sglang.marks import MARK, settings_in
 
@@ -63,7 +63,7 @@ def open_books(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
     tokenizer, marker = scheduler.tokenizer, scheduler.model_config.think_end_ids
     end_of_thought = tokenizer.decode(marker) if marker and tokenizer is not None else None
     _processor.books = Books(readable_tokenizer(tokenizer), end_of_thought)
-    warn_of_every_ending()
+    report_early_endings()
 
 
 def warm_up(_: Any, runner: Any, *args: Any, **kwargs: Any) -> None:
@@ -123,5 +123,6 @@ def look_up(original: Callable[..., Any], cls: type, text: str) -> Any:
 def _abort(req: Any, error: Exception) -> None:
     is_expected = isinstance(error, SamplerError)
     _log.error("Aborting a request whose chain cannot run: %s", error, exc_info=not is_expected)
+    metrics.count_early_ending("chain_failed")
     status = HTTPStatus.BAD_REQUEST if is_expected else HTTPStatus.INTERNAL_SERVER_ERROR
     req.request_finish(FINISH_ABORT(f"The chain cannot run: {error!s:.300}", status))

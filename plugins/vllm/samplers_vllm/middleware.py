@@ -2,39 +2,24 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Awaitable, Callable, Mapping
+import os
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from fastapi import HTTPException
-from fastapi.concurrency import run_in_threadpool
-
 from samplers import SamplerError
-from samplers.toolkit import limits
-from samplers.toolkit.serving import Intake
+from samplers.toolkit.serving import CONFIG_VARIABLE, Config, asgi
 from samplers_vllm import params
-from samplers_vllm.bodies import Rewriter
+from samplers_vllm.front import VllmFront
 
 _Message = dict[str, Any]
 _Receive = Callable[[], Awaitable[_Message]]
 _Send = Callable[[_Message], Awaitable[None]]
 
-_ROUTES = (
-    *("/v1/completions", "/v1/chat/completions", "/v1/chat/completions/batch"),
-    *("/v1/responses", "/v1/messages"),
-)
-_DEFAULTS: Mapping[str, Any] = {
-    "presets": None,
-    "default": None,
-    "max_cost": limits.MAX_COST,
-    "max_body_bytes": 64 * 2**20,
-}
-
 
 class Middleware:
-    """Takes sampler settings from the top level of a request, and gives it presets and a default.
+    """Takes sampler settings from the top level of a request, and applies the operator's config.
 
-    It is set up by `--additional-config '{"samplers": {"presets": ..., "default": ...}}'`.
+    That is `SAMPLERS_CONFIG`, or the object under `samplers` in `--additional-config`.
     """
 
     def __init__(self, app: Callable[[_Message, _Receive, _Send], Awaitable[None]]) -> None:
@@ -43,64 +28,22 @@ class Middleware:
     async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
         if scope["type"] == "lifespan":
             try:
-                self._start(scope["app"])
+                _start(scope["app"])
             except Exception as error:  # the server would take one for a lack of interest
                 await send({"type": "lifespan.startup.failed", "message": f"samplers: {error}"})
                 return
-        elif scope.get("method") == "POST" and scope["path"].endswith(_ROUTES):
-            headers = [header for header in scope["headers"] if header[0] != b"content-length"]
-            scope["headers"], receive = headers, self._rewriting(receive)
         await self._app(scope, receive, send)
 
-    def _start(self, app: Any) -> None:
-        config = app.state.vllm_config
-        if not any(
-            "samplers_vllm" in str(one) for one in config.model_config.logits_processors or ()
-        ):
-            raise SamplerError("The middleware needs --logits-processors samplers_vllm:Processor.")
-        options = _options_in(config.additional_config)
-        switches = app.state.args.default_chat_template_kwargs or {}
-        self._most_bytes = options.pop("max_body_bytes")
-        params.intake = Intake(params.TRUNCATION, **options)  # for the routes that we do not read
-        self._rewriter = Rewriter(config, params.intake, switches)
-        app.router.add_route("/v1/tokenize", _Tokenize(), ["POST"], include_in_schema=False)
 
-    def _rewriting(self, receive: _Receive) -> _Receive:
-        """Work only once vLLM asks for the body, which is after it has checked the API key.
-
-        An `HTTPException` then becomes one of vLLM's own error responses.
-        """
-        is_first = True
-
-        async def receive_rewritten() -> _Message:
-            nonlocal is_first
-            if not is_first:
-                return await receive()
-            is_first, body = False, bytearray()
-            while (message := await receive())["type"] == "http.request":
-                body += message.get("body", b"")
-                if len(body) > self._most_bytes:
-                    raise HTTPException(
-                        413,
-                        f"A body may have at most {self._most_bytes} bytes on this server "
-                        "(max_body_bytes, under samplers in --additional-config).",
-                    )
-                if not message.get("more_body"):
-                    return {**message, "body": await run_in_threadpool(self._rewrite, bytes(body))}
-            return message
-
-        return receive_rewritten
-
-    def _rewrite(self, text: bytes) -> bytes:
-        try:
-            given = json.loads(text)
-        except (ValueError, RecursionError):
-            return text  # vLLM refuses it in its own words
-        try:
-            body = self._rewriter.rewritten(given) if isinstance(given, dict) else None
-        except SamplerError as error:
-            raise HTTPException(400, str(error)) from None
-        return text if body is None else json.dumps(body).encode()
+def _start(app: Any) -> None:
+    vllm_config = app.state.vllm_config
+    processors = vllm_config.model_config.logits_processors or ()
+    if not any("samplers_vllm" in str(one) for one in processors):
+        raise SamplerError("The middleware needs --logits-processors samplers_vllm:Processor.")
+    switches = app.state.args.default_chat_template_kwargs or {}
+    params.front = VllmFront(_config_in(vllm_config.additional_config), vllm_config, switches)
+    asgi.install(app, params.front)
+    app.router.add_route("/v1/tokenize", _Tokenize(), ["POST"], include_in_schema=False)
 
 
 class _Tokenize:
@@ -111,13 +54,12 @@ class _Tokenize:
         await scope["app"].router({**scope, "path": path}, receive, send)
 
 
-def _options_in(additional_config: Any) -> dict[str, Any]:
-    given = additional_config.get("samplers", {}) if isinstance(additional_config, dict) else {}
-    options = {**_DEFAULTS, **given} if isinstance(given, dict) else {}
-    most_bytes = options.get("max_body_bytes")
-    if options.keys() != _DEFAULTS.keys() or not isinstance(most_bytes, int) or most_bytes < 1:
+def _config_in(additional_config: Any) -> Config:
+    if not (isinstance(additional_config, dict) and "samplers" in additional_config):
+        return Config.from_environment()
+    if os.environ.get(CONFIG_VARIABLE):
         raise SamplerError(
-            "samplers in --additional-config must be an object with any of presets, default, "
-            f"max_cost and max_body_bytes (a positive integer); got {given!r:.200}."
+            f"There is a config in --additional-config, and another in --config or "
+            f"{CONFIG_VARIABLE}. Keep one of them."
         )
-    return options
+    return Config.of(additional_config["samplers"], "samplers in --additional-config")

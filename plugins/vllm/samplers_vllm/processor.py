@@ -14,7 +14,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from samplers import Chain, SamplerError
 from samplers.toolkit import ranks
-from samplers.toolkit.serving import starting_after, warn_of_every_ending
+from samplers.toolkit.serving import metrics, report_early_endings, starting_after
 from samplers_vllm import engine, params, thinking
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up
@@ -45,7 +45,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
         is_awaited = thinking.is_awaited(vllm_config)
         self._thinking = thinking.Thinking(vllm_config) if is_awaited else None
         self._awaiting_prompts: dict[int, tuple[Chain, SamplingParams]] = {}
-        warn_of_every_ending()
+        report_early_endings()
 
     @classmethod
     def validate_params(cls, sampling_params: SamplingParams) -> None:
@@ -90,6 +90,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
             _log.error(
                 "Ending a request whose chain cannot run: %s", error, exc_info=not is_expected
             )
+            metrics.count_early_ending("chain_failed")
             self._slots.end(slot, _end_token(request))
 
 

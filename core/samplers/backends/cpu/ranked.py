@@ -37,12 +37,13 @@ def curvature_edge(row: Row, share: float) -> Any:
                 bends[rank - 2] = abs(fall - next_fall)
                 total += bends[rank - 2]
             weight, fall = weight - next_fall, next_fall
-        most = total if count < wanted else total + fall + 2 * weight  # with the rest's bends
+        is_whole = count < wanted or (count > 2 * wanted and count == pack(row, LOWEST))  # by ties
+        most = total if is_whole else total + fall + 2 * weight  # with the rest's bends
         if most <= flat:
             return LOWEST
         last = _count_within(bends, count - 2, share * total)
         is_settled = last < count - 2 and last == _count_within(bends, count - 2, share * most)
-        if count < wanted or (is_settled and total > flat):
+        if is_whole or (is_settled and total > flat):
             return ranked[min(last, count - 3)]
         wanted = 4 * count if 16 * count < len(row.values) else len(row.values) + 1
 

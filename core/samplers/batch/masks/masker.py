@@ -87,7 +87,10 @@ class _Tracks:
             drafted = drafts and drafts[place]
             output = np.concatenate([output, drafted]) if drafted else output
             if track.change(*change_to(output, track.seen)) and not drafted:
-                warn_of_ending("its output holds a token that its grammar does not allow there.")
+                warn_of_ending(
+                    "left_grammar",
+                    "its output holds a token that its grammar does not allow there.",
+                )
 
     def follow_history(self, xp: Ops, history: FullHistory, rows: Any) -> None:
         """Follow an engine's tokens. One that strays draws no warning: it may be a draft."""

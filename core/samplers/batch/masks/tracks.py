@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import array
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
 from samplers.batch.masks.outputs import change_to
 from samplers.errors import EarlyEndWarning, SamplerError, quote, raise_if_out_of_memory, warn
 from samplers.primitives import Follower, Mask
+
+ending_listeners: set[Callable[[str], None]] = set()
 
 
 class Track:
@@ -43,7 +46,7 @@ class Track:
         """End the request, unless memory ran out, after which the step may be repeated."""
         raise_if_out_of_memory(error)
         self.is_going, self._failed_at = False, len(self.seen)
-        warn_of_ending(f"its grammar failed: {error!s:.300}")
+        warn_of_ending("grammar_failed", f"its grammar failed: {error!s:.300}")
 
 
 class Constraint:
@@ -79,5 +82,8 @@ def start_follower(mask: Mask) -> Follower:
     return follower
 
 
-def warn_of_ending(reason: str) -> None:
+def warn_of_ending(cause: str, reason: str) -> None:
+    """Say that a request is being ended. `cause` is a fixed word, for a server's metrics."""
+    for listener in ending_listeners:
+        listener(cause)
     warn(f"A request is being ended, because {reason}", EarlyEndWarning)

@@ -6,27 +6,25 @@ keys that only we know. Chain text replaces the fields. Flat settings take them 
 
 from __future__ import annotations
 
-import dataclasses
+import collections
 import json
-import logging
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from samplers import limits
-from samplers.chain import Chain
+from samplers.chain import Chain, Sampler
 from samplers.chain.cache import BoundedCache
-from samplers.chain.parser import parse_text, size_of
-from samplers.errors import SamplerError, is_passing, quote, suggestion
+from samplers.chain.parser import size_of
+from samplers.chain.registry import known_samplers
+from samplers.errors import SamplerError, is_passing
 from samplers.primitives import GREEDY_BELOW
-from samplers.reading import settings_in_text
-from samplers.settings.detection import detect
-from samplers.settings.dialects import NATIVE, Dialect, Order, all_dialects
 from samplers.settings.json_text import check_nesting
 from samplers.settings.lookup import Settings
-from samplers.settings.order import run_order
-from samplers.settings.reader import read_settings
-from samplers.settings.table import NAMES, SYNONYMS, TEMPERATURE
-from samplers.toolkit.serving.budget import Budget
+from samplers.settings.table import TEMPERATURE
+from samplers.toolkit.serving.folding import Flat, fold, overlaid, present, server_dialect
+from samplers.toolkit.serving.policy import Policy
+from samplers.toolkit.serving.presets import Presets, Spec
+from samplers.toolkit.serving.refusals import Cause, Refusal, cause_of
 from samplers.toolkit.serving.variants import as_greedy
 
 NEUTRAL: Mapping[str, float] = {
@@ -40,25 +38,28 @@ NEUTRAL: Mapping[str, float] = {
 }
 """The fields, at the values that leave a chain's result alone."""
 
-_Flat = Mapping[str, Any]
-
-_ORDER_KEYS = "samplers sampler_priority sampler_order"
-_SETTINGS = NAMES | {"dialect", "api_type", "temperature_last", *_ORDER_KEYS.split()}
-_log = logging.getLogger("samplers")
+CONSTRAINTS = "json_schema", "grammar"  # llama.cpp's fields, each named as the rule that it gives
 _MOST_BYTES = 4 * limits.TEXT_BYTES  # of a request's settings, with JSON's escapes
-_FEWEST_LETTERS = 5  # in llama.cpp's order as one word; a shorter one is more likely a mistake
 
 
-def is_setting(key: object) -> bool:
-    return isinstance(key, str) and key.strip().lower() in _SETTINGS
+class Admission(NamedTuple):
+    """The chain that a request is to run."""
+
+    chain: Chain
+    presets: tuple[str, ...]  # those that went into it
+    charged: tuple[Sampler, ...]  # the samplers that count towards `max_cost`
+
+
+class _Refused(NamedTuple):
+    message: str
+    cause: Cause
 
 
 class Intake:
     """One server's way from a request to its chain.
 
-    `truncation` is the engine's own order of `top_k`, `top_p` and `min_p`. `presets` maps names to
-    chain text or flat settings, and `default` is either of those or a preset's name.
-    `max_cost` bounds what a request's own samplers may cost; None is no bound.
+    `truncation` is the engine's own order of its three truncations, such as "top_k top_p min_p".
+    The other arguments are the keys of the operator's config.
     """
 
     def __init__(
@@ -66,177 +67,151 @@ class Intake:
         truncation: str,
         presets: Any = None,
         default: Any = None,
-        max_cost: Any = limits.MAX_COST,
+        require: Any = None,
+        **policy: Any,
     ) -> None:
-        self._dialect = _server_dialect(truncation)
+        self._dialect, self.policy = server_dialect(truncation), Policy(**policy)
+        self.presets = known = Presets(self._dialect, presets)
+        self._default = known.configured("The default", default) if default else None
+        self.default = self._default and known.chain_of(self._default)
+        self.required = known.chain_of(known.configured("The require chain", require or {}))
         # One request comes many times: for each prompt, each sample and each preemption.
-        self._answers: BoundedCache[list[Chain | str | None]] = BoundedCache(limits.CACHE_BYTES)
-        if not isinstance(presets, Mapping | None):
-            raise SamplerError(f"presets must map names to chains; got {quote(presets)}.")
-        self._presets: dict[str, Chain | _Flat] = {}
-        self._presets = {
-            name: self._configured(f"The preset {quote(name)}", spec)
-            for name, spec in (presets or {}).items()
-        }
-        self._default = self._configured("The default", default) if default else None
-        self._budget = Budget(max_cost, self.configured)
-
-    def chain_for(
-        self, settings: _Flat, fields: _Flat, model_fields: _Flat | None = None
-    ) -> Chain | None:
-        """The whole of a request's sampling, or None if it asks nothing of us.
-
-        `model_fields` are the model's defaults, if the engine has not yet put them in `fields`.
-        """
-        request = tuple(map(_as_json, (settings, fields, model_fields or {})))
-        if (found := self._answers.get(request)) is None:
-            found = [self._chain_or_refusal(*request)]
-            size = size_of(found[0]) if isinstance(found[0], Chain) else 0
-            self._answers.put(request, found, size + sum(map(len, request)))
-        if isinstance(answer := found[0], str):
-            raise SamplerError(answer)
-        return answer
-
-    def check_cost(self, chain: Chain, end_tokens: Iterable[int]) -> None:
-        """Refuse a chain that `chain_for` gave, if a request's end tokens make it too costly."""
-        self._budget.check(chain, end_tokens)
-
-    def default_for(self, settings: _Flat, fields: _Flat) -> str | _Flat | None:
-        """What to put under `samplers` for a request that has nothing there, if anything.
-
-        Flat settings yield key by key. Chain text has no keys, so it yields as a whole.
-        """
-        settings, fields = _present(settings), _present(fields)
-        if "samplers" in settings:
-            return None
-        if isinstance(self._default, Chain):
-            return None if fields or settings.keys() - {"api_type"} else str(self._default)
-        return self._default
+        self._answers: BoundedCache[list[Admission | _Refused | None]]
+        self._answers = BoundedCache(limits.CACHE_BYTES)
 
     @property
     def configured(self) -> list[Chain]:
-        """The chains of the presets and the default, for a server to try as it starts."""
-        specs = [*self._presets.values(), self._default or {}]
-        return [spec if isinstance(spec, Chain) else self._fold(spec) for spec in specs]
+        """The operator's chains, for a server to try as it starts."""
+        own = *self.presets.chains.values(), self.default or Chain()
+        return [*own, self.required]
 
-    def _chain_or_refusal(self, *request: str) -> Chain | str | None:
+    def admit(
+        self,
+        settings: Flat,
+        fields: Flat,
+        model_fields: Flat | None = None,
+        takes_default: bool = False,
+    ) -> Admission | None:
+        """Return the whole of a request's sampling, or None if that is left to the engine.
+
+        `model_fields` are the model's defaults, if the engine has not yet put them in `fields`.
+        """
+        if not (settings or self.required or self.policy.limits_names or self._default):
+            return None
+        texts = tuple(map(_as_json, (settings, fields, model_fields or {})))
+        if (found := self._answers.get((texts, takes_default))) is None:
+            found = [self._answer(texts, takes_default)]
+            size = 2 * size_of(found[0].chain) if isinstance(found[0], Admission) else 0
+            self._answers.put((texts, takes_default), found, size + sum(map(len, texts)))
+        if isinstance(answer := found[0], _Refused):
+            raise Refusal(*answer)
+        return answer
+
+    def chain_for(self, *request: Any, **options: Any) -> Chain | None:
+        """Return only the chain of what `admit` gives."""
+        return (admission := self.admit(*request, **options)) and admission.chain
+
+    def _answer(self, texts: Iterable[str], takes_default: bool) -> Admission | _Refused | None:
         try:
-            for text in request:  # what could just be written may be too deep to read or print
+            for text in texts:  # what could just be written may be too deep to read or print
                 check_nesting(text)
-            chain = self._chain(*(_present(json.loads(text)) for text in request))
-            for sampler in chain or ():
-                sampler.check_on_server()
-            return chain and self._budget.fitted(chain)
+            settings, fields, model_fields = (present(json.loads(text)) for text in texts)
+            return self._admit(settings, fields, model_fields, takes_default)
         except SamplerError as error:
             if is_passing(error):
                 raise
-            return str(error)
+            return _Refused(str(error), cause_of(error))
 
-    def _chain(self, settings: dict[str, Any], fields: _Flat, model_fields: _Flat) -> Chain | None:
-        spec = self._read(settings.pop("samplers", ""))
-        if isinstance(spec, Chain):
-            if "logit_bias" in settings:  # it acts beside chain text, as the engine's own does
-                spec = self._fold({"logit_bias": settings["logit_bias"]}) | spec
-            temperature = Settings(_overlaid(fields, settings)).get(TEMPERATURE, 1)
-            return as_greedy(spec) if temperature < GREEDY_BELOW else spec
-        if not spec and not settings.keys() - {"api_type"}:
+    def _admit(
+        self, settings: dict[str, Any], fields: Flat, model_fields: Flat, takes_default: bool
+    ) -> Admission | None:
+        constraints = {name: settings.pop(name) for name in CONSTRAINTS if name in settings}
+        self.policy.check_names(constraints)
+        is_default = takes_default and self._yields_to_default(settings, fields)
+        spec = (is_default and self._default) or self.presets.read(settings.pop("samplers", ""))
+        has_chain = isinstance(spec.value, Chain) or bool(spec.value)
+        asks = has_chain or constraints or settings.keys() - {"api_type"}
+        if not (asks or self.required or self.policy.limits_names):
             return None
-        return self._fold(model_fields, spec, fields, settings)
+        chain, exempt = self._asked_for(spec, is_default, settings, fields, model_fields)
+        if constraints:
+            chain = Chain(*(known_samplers()[n](one) for n, one in constraints.items()), chain)
+        chain, charged = self._judged(chain, exempt)
+        if not (asks or self.required):
+            return None
+        return Admission(self._with_required(chain), spec.presets, charged)
 
-    def _configured(self, what: str, spec: Any) -> Chain | _Flat:
+    def _yields_to_default(self, settings: Flat, fields: Flat) -> bool:
+        """Flat settings give way to a request key by key. Chain text gives way as a whole."""
+        if self._default is None or "samplers" in settings:
+            return False
+        is_silent = not (fields or settings.keys() - {"api_type"})
+        return is_silent or not isinstance(self._default.value, Chain)
+
+    def _asked_for(
+        self, spec: Spec, is_default: bool, settings: Flat, fields: Flat, model_fields: Flat
+    ) -> tuple[Chain, list[Chain]]:
+        """Return the request's chain, and the operator's chains that are part of it."""
+        if not isinstance(spec.value, Chain):
+            operators = spec.value if is_default or spec.presets else {}
+            chain = fold(self._dialect, model_fields, spec.value, fields, settings)
+            return chain, [fold(self._dialect, model_fields, operators)]
+        chain = spec.value
+        exempt = [chain] if is_default else [self.presets.chains[name] for name in spec.presets]
+        if "logit_bias" in settings:  # it acts beside chain text, as the engine's own does
+            chain = fold(self._dialect, {"logit_bias": settings["logit_bias"]}) | chain
+        is_greedy = Settings(overlaid(fields, settings)).get(TEMPERATURE, 1) < GREEDY_BELOW
+        return as_greedy(chain) if is_greedy else chain, exempt
+
+    def _judged(self, chain: Chain, exempt: list[Chain]) -> tuple[Chain, tuple[Sampler, ...]]:
+        """Hold a chain to the policy. Return it with its effort bounded, and what it pays for."""
+        is_own = _is_outside(chain, exempt)
+        own = [sampler for sampler, flag in zip(chain, is_own, strict=True) if flag]
+        self.policy.check_names(sampler.text_name for sampler in own)
+        for sampler in own:
+            sampler.check_on_server()
+        # Only one preset is free, or a request could pile them up.
+        charged = tuple(
+            s for s, flag in zip(chain, _is_outside(chain, exempt[:1]), strict=True) if flag
+        )
+        self.policy.check_cost(charged)
+        bounded = [
+            self.policy.bounded(s) if flag else s for s, flag in zip(chain, is_own, strict=True)
+        ]
+        return chain if bounded == list(chain) else Chain(*bounded), charged
+
+    def _with_required(self, chain: Chain) -> Chain:
+        if not self.required:
+            return chain
+        last = [sampler for sampler in self.required if Chain(sampler).has_memory]
         try:
-            if not isinstance(spec, str | Mapping):
-                raise SamplerError(f"it must be chain text or flat settings; got {quote(spec)}.")
-            found = self._read(spec)
-            for sampler in found if isinstance(found, Chain) else self._fold(found):
-                sampler.check_on_server()
+            return Chain(*(one for one in self.required if one not in last), chain, *last)
         except SamplerError as error:
-            raise SamplerError(f"{what}: {error}") from None
-        return found
-
-    def _read(self, value: Any) -> Chain | _Flat:
-        """What stands under `samplers`: a preset, chain text, settings, or llama.cpp's order."""
-        if isinstance(value, Mapping):
-            return value
-        if isinstance(value, str):
-            if value in self._presets:
-                return self._presets[value]
-            if (settings := settings_in_text(value)) is not None:
-                return settings
-            if "(" in value:
-                return parse_text(value)
-            if not value.strip():
-                return {}
-        if not _is_an_order(value):
-            raise SamplerError(
-                "samplers must be chain text, such as 'min_p(0.05)', a preset's name or "
-                f"llama.cpp's order; got {quote(value)}.{suggestion(value, self._presets)} "
-                f"This server's presets: {', '.join(self._presets) or 'none'}."
-            )
-        return {"samplers": value}
-
-    def _fold(self, *layers: _Flat) -> Chain:
-        """The chain of flat settings, of which later ones win."""
-        flat: _Flat = {}
-        for layer in layers:
-            flat = _overlaid(flat, layer)
-        dialect = None if _names_a_tool(Settings(flat)) else self._dialect
-        reading = read_settings(flat, dialect)
-        for warning in reading.warnings:
-            _log.info("In a request's settings: %s", warning)
-        return reading.chain
+            raise Refusal(
+                f"This server adds {self.required!s:.200} to every request, and that does not fit "
+                f"this one's chain: {error}"
+            ) from None
 
 
-def _as_json(flat: _Flat) -> str:
+def _is_outside(chain: Chain, parts: Iterable[Chain]) -> list[bool]:
+    """Return for each sampler whether the parts lack it. Each of theirs is matched only once."""
+    left = collections.Counter(str(sampler) for part in parts for sampler in part)
+    flags = []
+    for text in map(str, chain):
+        flags.append(left[text] <= 0)
+        left[text] -= 1
+    return flags
+
+
+def _as_json(flat: Flat) -> str:
     try:
         text = json.dumps(flat)
     except (TypeError, ValueError, RecursionError) as error:
         raise SamplerError(f"Settings must be plain JSON values: {error}") from None
     if len(text) > _MOST_BYTES:
-        raise SamplerError(
+        raise Refusal(
             f"A request's settings may have at most {_MOST_BYTES} bytes as JSON, and a chain at "
-            f"most {limits.TEXT_BYTES} bytes of text."
+            f"most {limits.TEXT_BYTES} bytes of text.",
+            "too_large",
         )
     return text
-
-
-def _server_dialect(truncation: str) -> Dialect:
-    """What the engine runs itself keeps its order, so that a setting changes only its own part."""
-    native = NATIVE.order.default.split()
-    edits = native[: native.index("no_repeat_ngram") + 1]
-    temperatures = "temperature dynamic_temperature"
-    leading = [*edits, *temperatures.split(), *truncation.split()]
-    draws = "mirostat adaptive_p"
-    rest = [name for name in native if name not in [*leading, *draws.split()]]
-    order = Order(" ".join([*leading, *rest]), after=draws, temperature_last=temperatures)
-    return dataclasses.replace(NATIVE, order=order)
-
-
-def _is_an_order(value: Any) -> bool:
-    order = Settings({"samplers": value})
-    unknown = run_order(order, detect(order, "").order).unknown
-    if isinstance(value, list):  # like llama.cpp, pass over what only its other releases know
-        if any("(" in str(name) for name in value):
-            return False  # it is chain text in pieces
-        return not unknown or len(unknown) < len(value)
-    word = str(value).strip()
-    is_letters = word.isalpha() and len(set(word)) == len(word) >= _FEWEST_LETTERS
-    return not unknown and (is_letters or ";" in word or "," in word)
-
-
-def _names_a_tool(settings: Settings) -> bool:
-    tools = {name for tool in all_dialects().values() for name in (tool.name, tool.api_type)} - {""}
-    return settings.has(f"dialect {_ORDER_KEYS}") or any(
-        entry.name == "api_type" and str(entry.value).strip().lower() in tools for entry in settings
-    )
-
-
-def _present(flat: _Flat) -> dict[str, Any]:
-    return {entry.name: entry.value for entry in Settings(flat)}
-
-
-def _overlaid(below: _Flat, above: _Flat) -> dict[str, Any]:
-    merged, above = dict(below), _present(above)
-    for name, value in above.items():
-        merged.update((other, value) for other in SYNONYMS.get(name, ()) if other in below)
-    return merged | above

@@ -1,13 +1,32 @@
-"""Refusals that every server makes."""
+"""Refusals that every server makes, and their causes as the metrics name them."""
+
+from typing import Literal
 
 from samplers.chain import Chain
-from samplers.errors import SamplerError
+from samplers.errors import SamplerError, is_passing
+
+Cause = Literal["invalid", "forbidden", "cost", "unsupported", "too_large", "busy"]
+
+
+class Refusal(SamplerError):
+    """A sound chain that this server will not run."""
+
+    def __init__(self, message: str, cause: Cause = "unsupported") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+def cause_of(error: SamplerError) -> Cause:
+    """Return why a request was refused, in one word."""
+    if isinstance(error, Refusal):
+        return error.cause
+    return "busy" if is_passing(error) else "invalid"
 
 
 def check_sole_constraint(chain: Chain, engines_own: str | None) -> None:
     """Refuse a grammar beside the engine's own. `engines_own` names the field that asks for it."""
     if engines_own and chain.has_grammar:
-        raise SamplerError(
+        raise Refusal(
             f"The chain has a grammar, and {engines_own} is a second constraint on the output. "
             "Send only one of them."
         )

@@ -8,11 +8,13 @@ import warnings
 from typing import Any
 
 from samplers.batch import compiling, masks
+from samplers.batch.masks import tracks
 from samplers.chain import Chain
 from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, warn
 from samplers.rules.repeats import Dry
 from samplers.rules.truncation import TopP
+from samplers.toolkit.serving import metrics
 from samplers.vocabulary.token_index import check_tokenizer
 
 
@@ -42,6 +44,7 @@ def warm_up_chains(tokenizer: Any) -> list[Chain]:
     return chains
 
 
-def warn_of_every_ending() -> None:
-    """Warn of each request that a grammar ends. Python would show each reason only once."""
+def report_early_endings() -> None:
+    """Count each request that a grammar ends, and warn of it. Python would warn only once."""
+    tracks.ending_listeners.add(metrics.count_early_ending)
     warnings.filterwarnings("always", category=RuntimeWarning, module=re.escape(masks.__name__))

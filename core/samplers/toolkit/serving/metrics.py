@@ -1,0 +1,54 @@
+"""Prometheus metrics. A label is a name from the code or the config, never a user's text."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from samplers.errors import SamplerError
+from samplers.toolkit.serving.intake import Admission
+from samplers.toolkit.serving.refusals import cause_of
+
+_SECONDS = 0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5
+
+
+class _Metrics(NamedTuple):
+    requests: Any
+    presets: Any
+    refusals: Any
+    endings: Any
+    preparing: Any
+
+
+@functools.cache
+def _metrics() -> _Metrics:
+    # Engines choose where metrics are kept as they start, which must precede this import.
+    from prometheus_client import Counter, Histogram
+
+    return _Metrics(
+        Counter("samplers_requests", "Requests whose chain has a sampler.", ["sampler"]),
+        Counter("samplers_preset_requests", "Requests that used a preset.", ["preset"]),
+        Counter("samplers_refusals", "Requests that were refused.", ["cause"]),
+        Counter("samplers_early_endings", "Requests that were ended early.", ["cause"]),
+        Histogram("samplers_prepare_seconds", "Time to read and check a chain.", buckets=_SECONDS),
+    )
+
+
+def count_request(admission: Admission, seconds: float) -> None:
+    """Count a request that has been admitted, and the time that this took."""
+    metrics = _metrics()
+    for name in {sampler.text_name for sampler in admission.chain}:
+        metrics.requests.labels(name).inc()
+    for name in set(admission.presets):
+        metrics.presets.labels(name).inc()
+    metrics.preparing.observe(seconds)
+
+
+def count_refusal(error: SamplerError) -> None:
+    """Count a request that has been refused."""
+    _metrics().refusals.labels(cause_of(error)).inc()
+
+
+def count_early_ending(cause: str) -> None:
+    """Count a request that ends because of "grammar_failed", "left_grammar" or "chain_failed"."""
+    _metrics().endings.labels(cause).inc()

@@ -1,0 +1,16 @@
+"""Tells `samplers serve` how to start mlx-lm. It is always imported, so it imports no engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+from samplers import hookimpl
+
+
+@hookimpl
+def register_servers(register: Callable[..., None]) -> None:
+    register("mlx", "mlx_lm", _command)
+
+
+def _command(launch: Any) -> list[str]:
+    address = "--host", launch.host, "--port", str(launch.port)
+    return ["-m", "samplers_mlx.server", launch.model, *address, *launch.arguments]
