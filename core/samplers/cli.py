@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_note("warning", message)
-            options = _parser().parse_args(arguments)
+            options = _read(sys.argv[1:] if arguments is None else list(arguments))
             options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -47,6 +47,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         sys.exit(_fail(f"{message[:_LONGEST_USAGE_ERROR]} (see {self.prog} --help)", 2))
+
+
+def _read(words: list[str]) -> argparse.Namespace:
+    """Parse the arguments. `serve` passes on all that follows `--` to its engine."""
+    if words[:1] != ["serve"] or "--" not in words:
+        return _parser().parse_args(words)
+    options = _parser().parse_args(words[: words.index("--")])
+    options.passed_on = words[words.index("--") + 1 :]
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -5,7 +5,7 @@ import difflib
 import reprlib
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 # A message quotes up to two pieces of input, and at most 200 characters in all.
 _QUOTE_LENGTH = 80
@@ -31,6 +31,17 @@ class NoLiveTokenError(SamplerError):
 
 class PassingError(SamplerError):
     """The machine could not check a chain just now. The same chain may pass when tried again."""
+
+
+Cause = Literal["invalid", "forbidden", "cost", "unsupported", "too_large", "busy"]
+
+
+class Refusal(SamplerError):
+    """A server or an engine will not run a request. `cause` is the label for the metrics."""
+
+    def __init__(self, message: str, cause: Cause = "unsupported") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class BackendWarning(RuntimeWarning):

@@ -53,7 +53,7 @@ def test_tail_free_costs_less_after_top_k():
 def test_a_request_cannot_add_presets_together_for_free():
     presets = {str(n): f"tail_free(0.9{n})" for n in range(1, 6)}
     with pytest.raises(SamplerError, match="too costly"):
-        admit(" | ".join(presets.values()), presets=presets)
+        admit(" | ".join(presets), presets=presets)
 
 
 def test_a_window_lowers_the_cost():
@@ -69,17 +69,17 @@ def test_max_cost_is_the_bound():
 
 def test_end_tokens_count():
     intake = Intake("min_p top_k top_p")
-    chain = intake.chain_for({"samplers": " | ".join(["min_length(99)"] * 8)}, {})
-    intake.check_cost(chain, range(128))
+    charged = intake.admit({"samplers": " | ".join(["min_length(99)"] * 8)}, {}).charged
+    intake.policy.check_cost(charged, range(128))
     with pytest.raises(SamplerError, match="Most of that is min_length"):
-        intake.check_cost(chain, range(46_000))
+        intake.policy.check_cost(charged, range(46_000))
 
 
-def test_the_operators_samplers_are_free_but_only_as_often_as_the_operator_has_them():
+def test_a_preset_is_free_but_only_once():
     presets = {"slow": " | ".join([FLAT_TAIL] * 3)}
     assert len(admit("slow", presets=presets)) == 3
     with pytest.raises(SamplerError, match="too costly"):
-        admit(" | ".join([FLAT_TAIL] * 6), presets=presets)
+        admit("slow | slow", presets=presets)
 
 
 @pytest.mark.parametrize("max_cost", [0, -1, "100", True, float("nan")])

@@ -105,10 +105,7 @@ DEFAULTS = [
 
 @pytest.mark.parametrize(("default", "settings", "fields", "text"), DEFAULTS)
 def test_the_default_yields_to_the_request(default, settings, fields, text):
-    server = intake(default)
-    if found := server.default_for(settings, fields):
-        settings = {**settings, "samplers": found}
-    assert server.chain_for(settings, fields) == (text and parse(text))
+    assert intake(default).chain_for(settings, fields, takes_default=True) == (text and parse(text))
 
 
 REFUSED = [
@@ -158,9 +155,9 @@ def test_a_bad_configuration_is_refused(presets, default, message):
 
 @pytest.mark.parametrize("text", ["min_p(0.1)", "min_p(2)"])
 def test_a_request_with_many_prompts_is_read_once(monkeypatch, text):
-    server, calls, parse_text = intake(), [], serving.intake.parse_text
+    server, calls, parse_text = intake(), [], serving.presets.parse_text
     monkeypatch.setattr(
-        serving.intake, "parse_text", lambda text: calls.append(text) or parse_text(text)
+        serving.presets, "parse_text", lambda text: calls.append(text) or parse_text(text)
     )
     for _ in range(3):
         with contextlib.suppress(SamplerError):
@@ -201,7 +198,8 @@ def test_a_grammar_engine_must_be_listed_for_a_request_or_a_default(monkeypatch)
     with pytest.raises(SamplerError, match=r"The default: .*SAMPLERS_GRAMMAR_ENGINES"):
         intake(text)
     monkeypatch.setenv("SAMPLERS_GRAMMAR_ENGINES", "lmfe,outlines")
-    assert intake(text).chain_for({"samplers": text}, {}) == parse(text)
+    assert intake(text).chain_for({}, {}, takes_default=True) == parse(text)
+    assert intake().chain_for({"samplers": text}, {}).has_grammar
 
 
 class Stubborn(Follower):

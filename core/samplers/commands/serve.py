@@ -54,7 +54,7 @@ def _run(options: argparse.Namespace) -> None:
         f"serving {options.model} with {engine} at http://{options.host}:{options.port}; {summary}"
     )
     print("samplers:", printable(line), file=sys.stderr, flush=True)
-    # With -I Python would ignore the user's variables, so only the working folder is kept out.
+    # -P keeps the working folder off the path, as the engine's own script would.
     os.execv(sys.executable, [sys.executable, *["-P"] * (sys.version_info >= (3, 11)), *command])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from samplers.batch.compiling import EndTokens
-from samplers.errors import SamplerError
+from samplers.errors import Refusal
 from samplers.reading import ChainLike, parse
 from samplers.vocabulary import Vocabulary, known_end_tokens
 from samplers.vocabulary.token_index import index_of
@@ -29,7 +29,7 @@ def refuse_memory(chains: Iterable[ChainLike], obstacle: str, fix: str | None = 
     """
     if any(parse(chain).has_memory for chain in chains):
         advice = f"{fix}, or take" if fix else "Take"
-        raise SamplerError(
+        raise Refusal(
             f"mirostat and adaptive_p remember their earlier draws, so they cannot run under "
             f"{obstacle}. {advice} them out of the chain."
         )

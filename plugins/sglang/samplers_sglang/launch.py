@@ -1,4 +1,4 @@
-"""Tells `samplers serve` how to start SGLang. It is always imported, so it imports no engine."""
+"""Tells `samplers serve` how to start SGLang. It imports no engine."""
 
 import os
 from collections.abc import Callable

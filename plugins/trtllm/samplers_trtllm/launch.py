@@ -1,4 +1,4 @@
-"""Tells `samplers serve` how to start TensorRT-LLM. It is always imported, so it imports no engine."""
+"""Tells `samplers serve` how to start TensorRT-LLM. It imports no engine."""
 
 from collections.abc import Callable
 from typing import Any

@@ -8,7 +8,7 @@ from vllm.tokenizers import cached_tokenizer_from_config
 
 from samplers import Chain, SamplerError
 from samplers.toolkit import refuse_memory
-from samplers.toolkit.serving import readable_tokenizer
+from samplers.toolkit.serving import Refusal, readable_tokenizer
 
 
 def tokenizer_of(vllm_config: Any) -> Any:
@@ -43,7 +43,7 @@ def check_memory(chain: Chain, vllm_config: Any, watermarking: Any) -> None:
     mark = getattr(vllm_config, "watermark_config", None)
     is_marked = mark is not None and (watermarking is not False or getattr(mark, "enforce", False))
     if is_marked and chain.has_memory:
-        raise SamplerError(
+        raise Refusal(
             "mirostat and adaptive_p draw the token themselves, so the text would lose this "
             "server's watermark. Take them out of the chain."
         )

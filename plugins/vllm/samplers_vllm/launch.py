@@ -1,4 +1,4 @@
-"""Tells `samplers serve` how to start vLLM. It is always imported, so it imports no engine."""
+"""Tells `samplers serve` how to start vLLM. It imports no engine."""
 
 import itertools
 from collections.abc import Callable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hmac
 import secrets
 from typing import Any
@@ -11,21 +12,26 @@ from vllm import SamplingParams
 from samplers import Chain, ChainLike, SamplerError, parse
 from samplers.toolkit.serving import (
     NEUTRAL,
+    Config,
+    Front,
     Intake,
     already_checked,
     as_greedy,
+    asgi,
     check_sole_constraint,
     is_setting,
+    samplers_in,
 )
 
 TRUNCATION = "min_p top_k top_p"
 
+_ENGINES_OWN = "logit_bias", "bad_words", "min_tokens", "stop_token_ids"
 # Marks a temperature of 0 as ours, for when vLLM checks one object again for the next prompt.
 _ARGMAX = "samplers_argmax"
 # Shows that this process has admitted a chain, or built it for its own program.
 _SEAL, _SEAL_KEY = "samplers_seal", secrets.token_bytes(16)
 
-intake = Intake(TRUNCATION)  # the middleware puts the operator's in its place
+front: Front | None = None  # the middleware's, if the server has that
 _unbounded, _in_worker = Intake(TRUNCATION, max_cost=None), Intake(TRUNCATION, max_cost=None)
 
 
@@ -55,7 +61,13 @@ def take_over(params: SamplingParams) -> None:
     given = params.extra_args or {}
     is_sealed = _SEAL in given and given[_SEAL] == _seal_of(str(given.get("samplers")))
     is_admitted = is_sealed and sum(map(is_setting, given)) == 1
-    if (chain := _chain_in(params, _unbounded if is_admitted else intake)) is not None:
+    if is_admitted:
+        chain = _unbounded.chain_for(_settings(params), _fields(params))
+    elif front is None:
+        chain = _configured().chain_for(_settings(params), _fields(params))
+    else:
+        chain = None if asgi.current_exchange().is_read else _admit(front, params)
+    if chain is not None:
         _put(params, chain)
 
 
@@ -67,7 +79,7 @@ def sealed(chain: Chain) -> dict[str, str]:
 def chain_to_run(params: SamplingParams) -> Chain | None:
     """In a worker, where it is too late to change the request."""
     with already_checked():
-        chain = _chain_in(params, _in_worker)
+        chain = _in_worker.chain_for(_settings(params), _fields(params))
     if chain is not None and _fields(params) != NEUTRAL:
         raise SamplerError(
             "vLLM's own sampling is still on, because the front end did not call validate_params. "
@@ -80,14 +92,32 @@ def _seal_of(text: str) -> str:
     return hmac.new(_SEAL_KEY, text.encode(errors="replace"), "sha256").hexdigest()
 
 
-def _chain_in(params: SamplingParams, reader: Intake) -> Chain | None:
-    settings = {key: value for key, value in (params.extra_args or {}).items() if is_setting(key)}
-    return reader.chain_for(settings, _fields(params)) if settings else None
+@functools.cache
+def _configured() -> Intake:
+    return Config.from_environment().intake(TRUNCATION)
+
+
+def _admit(front: Front, params: SamplingParams) -> Chain | None:
+    """Apply the operator's config to a request from a route that the middleware does not read."""
+    body = {name: getattr(params, name) for name in _ENGINES_OWN}
+    body["structured_outputs"] = params.structured_outputs and vars(params.structured_outputs)
+    with front.counting() as admitted:
+        front.intake.policy.check_names(samplers_in(body))
+        if (admission := front.admit_filled(_settings(params), _fields(params), False)) is None:
+            return None
+        front.check(admission.chain, {"watermarking": getattr(params, "watermarking", None)})
+        front.prepare(admission, front.end_tokens_for(body))
+        admitted.append(admission)
+    return admission.chain
+
+
+def _settings(params: SamplingParams) -> dict[str, Any]:
+    return {key: value for key, value in (params.extra_args or {}).items() if is_setting(key)}
 
 
 def _fields(params: SamplingParams) -> dict[str, Any]:
     fields = {name: getattr(params, name) for name in NEUTRAL}
-    if _ARGMAX in params.extra_args and params.temperature == 0:
+    if _ARGMAX in (params.extra_args or ()) and params.temperature == 0:
         fields["temperature"] = NEUTRAL["temperature"]
     return fields
 

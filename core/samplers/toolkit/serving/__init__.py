@@ -1,6 +1,7 @@
 """What the adapters of all servers share. `asgi` and `http` put a `Front` behind a port."""
 
 from samplers.chain.trust import already_checked
+from samplers.errors import Refusal
 from samplers.hooks import Launch
 from samplers.toolkit.serving import asgi, http, metrics
 from samplers.toolkit.serving.bodies import Body, samplers_in
@@ -9,7 +10,7 @@ from samplers.toolkit.serving.config import Config
 from samplers.toolkit.serving.folding import is_setting
 from samplers.toolkit.serving.front import Front
 from samplers.toolkit.serving.intake import NEUTRAL, Admission, Intake
-from samplers.toolkit.serving.refusals import Refusal, check_sole_constraint
+from samplers.toolkit.serving.refusals import check_sole_constraint
 from samplers.toolkit.serving.start_up import (
     readable_tokenizer,
     report_early_endings,

@@ -11,13 +11,13 @@ from typing import Any
 from samplers.batch.compiling import compile
 from samplers.chain import Chain
 from samplers.chain.registry import known_samplers
-from samplers.errors import SamplerError
+from samplers.errors import Refusal, SamplerError
 from samplers.toolkit.serving import bodies, metrics
 from samplers.toolkit.serving.bodies import Body
 from samplers.toolkit.serving.config import Config
 from samplers.toolkit.serving.folding import Flat, is_setting
 from samplers.toolkit.serving.intake import CONSTRAINTS, NEUTRAL, Admission
-from samplers.toolkit.serving.refusals import Refusal, check_sole_constraint
+from samplers.toolkit.serving.refusals import check_sole_constraint
 from samplers.toolkit.serving.start_up import readable_tokenizer, warm_up_chains
 
 
@@ -148,7 +148,7 @@ class Front:
         """Raise a `Refusal` if the engine cannot run the chain. The operator's have no body."""
 
     def carrying(self, chain: Chain, body: Body) -> Body:
-        """Return the body with the engine's own sampling off, and the chain in it if it goes there."""
+        """Return the body with the engine's own sampling off. It may also carry the chain."""
         return {key: value for key, value in body.items() if key not in NEUTRAL}
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import quote
 
 from samplers.chain import Chain
-from samplers.errors import SamplerError
+from samplers.errors import Refusal, SamplerError
 from samplers.toolkit.serving import metrics
 from samplers.toolkit.serving.front import Front
-from samplers.toolkit.serving.refusals import Refusal, cause_of
+from samplers.toolkit.serving.refusals import cause_of
 
 HEADER = "X-Samplers-Chain"
 LISTING = "/v1/samplers"

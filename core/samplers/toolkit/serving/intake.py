@@ -16,7 +16,7 @@ from samplers.chain import Chain, Sampler
 from samplers.chain.cache import BoundedCache
 from samplers.chain.parser import size_of
 from samplers.chain.registry import known_samplers
-from samplers.errors import SamplerError, is_passing
+from samplers.errors import Cause, Refusal, SamplerError, is_passing
 from samplers.primitives import GREEDY_BELOW
 from samplers.settings.json_text import check_nesting
 from samplers.settings.lookup import Settings
@@ -24,7 +24,7 @@ from samplers.settings.table import TEMPERATURE
 from samplers.toolkit.serving.folding import Flat, fold, overlaid, present, server_dialect
 from samplers.toolkit.serving.policy import Policy
 from samplers.toolkit.serving.presets import Presets, Spec
-from samplers.toolkit.serving.refusals import Cause, Refusal, cause_of
+from samplers.toolkit.serving.refusals import cause_of
 from samplers.toolkit.serving.variants import as_greedy
 
 NEUTRAL: Mapping[str, float] = {
@@ -96,7 +96,7 @@ class Intake:
 
         `model_fields` are the model's defaults, if the engine has not yet put them in `fields`.
         """
-        if not (settings or self.required or self.policy.limits_names or self._default):
+        if settings == {} and not (self.required or self.policy.limits_names or self._default):
             return None
         texts = tuple(map(_as_json, (settings, fields, model_fields or {})))
         if (found := self._answers.get((texts, takes_default))) is None:

@@ -9,8 +9,7 @@ from samplers import limits
 from samplers.batch.cost import estimate
 from samplers.chain import Sampler
 from samplers.chain.registry import known_samplers
-from samplers.errors import SamplerError, is_passing, quote, suggestion
-from samplers.toolkit.serving.refusals import Refusal
+from samplers.errors import Refusal, SamplerError, is_passing, quote, suggestion
 
 
 class Policy:

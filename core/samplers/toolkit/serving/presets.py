@@ -81,9 +81,8 @@ class Presets:
             return Spec(parse_text(text))
         parts: list[Chain] = []
         for is_named, run in itertools.groupby(steps, self.chains.__contains__):
-            parts += (
-                map(self.chains.__getitem__, run) if is_named else [parse_text(" | ".join(run))]
-            )
+            texts = list(run)
+            parts += [self.chains[t] for t in texts] if is_named else [parse_text("|".join(texts))]
         return Spec(Chain(*parts), tuple(step for step in steps if step in self.chains))
 
     def _unknown(self, value: Any) -> SamplerError:

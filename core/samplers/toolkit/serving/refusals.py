@@ -1,19 +1,7 @@
 """Refusals that every server makes, and their causes as the metrics name them."""
 
-from typing import Literal
-
 from samplers.chain import Chain
-from samplers.errors import SamplerError, is_passing
-
-Cause = Literal["invalid", "forbidden", "cost", "unsupported", "too_large", "busy"]
-
-
-class Refusal(SamplerError):
-    """A sound chain that this server will not run."""
-
-    def __init__(self, message: str, cause: Cause = "unsupported") -> None:
-        super().__init__(message)
-        self.cause = cause
+from samplers.errors import Cause, Refusal, SamplerError, is_passing
 
 
 def cause_of(error: SamplerError) -> Cause:
