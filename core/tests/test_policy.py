@@ -29,14 +29,22 @@ def chain_of(body, model_fields=None, **config):
         ({"top_k": 3}, {"require": "ban([[1]])"}, "ban([[1]]) | top_k(3)"),
         ({"temperature": 0}, {"require": "xtc(1)"}, "xtc(1) | temperature(0)"),
         ({"samplers": "", "tools": [{}]}, {"require": "min_p(0.1)"}, "min_p(0.1)"),
-        ({"samplers": "top_k(3)"}, {"require": "min_p(0.1) | mirostat()"}, "min_p(0.1) | top_k(3) | mirostat()"),
+        (
+            {"samplers": "top_k(3)"},
+            {"require": "min_p(0.1) | mirostat()"},
+            "min_p(0.1) | top_k(3) | mirostat()",
+        ),
         ({"samplers": "story"}, {"allow": []}, PRESETS["story"]),
-        ({"samplers": "calm-1", "top_p": 0.5}, {"allow": ["top_p"]}, "temperature(0.5) | top_k(5) | top_p(0.5)"),
+        (
+            {"samplers": "calm-1", "top_p": 0.5},
+            {"allow": ["top_p"]},
+            "temperature(0.5) | top_k(5) | top_p(0.5)",
+        ),
         ({}, {"forbid": ["xtc"], "require": "xtc(1)"}, "xtc(1)"),
         ({"top_k": 3, "temperature": 1}, {"allow": ["top_k"]}, None),
     ],
     ids=str,
-)  # fmt: skip
+)
 def test_the_chain_under_a_config(body, config, text):
     assert chain_of(body, **config) == (text and parse(text))
 

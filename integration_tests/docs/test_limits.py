@@ -478,7 +478,7 @@ ELSEWHERE = {
         "plugins/grammars/tests/test_following.py",
         "test_compiled_grammars_are_shared_and_bounded",
     ),
-    ("A body that vLLM's middleware reads, unless `max_body_bytes` is set", "64 MiB"): (
+    ("A request's body, unless `max_body_bytes` is set", "64 MiB"): (
         "integration_tests/vllm/test_middleware.py",
         "test_it_bounds_what_it_reads",
     ),

@@ -24,6 +24,7 @@ from samplers.toolkit.serving import (
     Refusal,
     asgi,
     check_sole_constraint,
+    constraint_in,
     samplers_in,
 )
 from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK, settings_in
@@ -79,7 +80,8 @@ class SglangFront(Front):
         """Any cut spoils a score, and a client's own processor leaves no room for a chain."""
         is_scoring = body.get("logprobs") not in (None, False) or body.get("max_tokens") == 0
         is_barred = body.get("custom_logit_processor") or _obstacle_here()
-        return not (is_scoring or is_barred) and super().takes_default(body)
+        # With tools that the model is free not to call, the default applies here.
+        return not (is_scoring or is_barred or constraint_in(body))
 
     def end_tokens_for(self, body: Body) -> list[int]:
         return self._known(super().end_tokens_for(body))

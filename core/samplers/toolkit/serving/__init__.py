@@ -4,7 +4,7 @@ from samplers.chain.trust import already_checked
 from samplers.errors import Refusal
 from samplers.hooks import Launch
 from samplers.toolkit.serving import asgi, http, metrics
-from samplers.toolkit.serving.bodies import Body, samplers_in
+from samplers.toolkit.serving.bodies import Body, constraint_in, samplers_in
 from samplers.toolkit.serving.config import VARIABLE as CONFIG_VARIABLE
 from samplers.toolkit.serving.config import Config
 from samplers.toolkit.serving.folding import is_setting
@@ -32,6 +32,7 @@ __all__ = [
     "as_greedy",
     "asgi",
     "check_sole_constraint",
+    "constraint_in",
     "http",
     "is_setting",
     "metrics",
