@@ -18,7 +18,7 @@ import pytest
 import samplers
 from samplers.chain.registry import known_samplers
 
-from . import cases, checks, grammar_rules, history_rules, model, processes, tokens
+from . import cases, checks, grammar_rules, history_rules, languages, model, processes, tokens
 from .driver import Reply, Request
 
 API_KEY = "a key for the tests"
@@ -183,7 +183,7 @@ class OverHttp:
             checks.assert_conforms(as_run(case), Reply(output))
 
     def test_a_greedy_body_gives_the_tokens_that_it_gives_in_every_engine(self, served):
-        for request in *history_rules.REQUESTS[:3], grammar_rules.GREEDY[1]:
+        for request in *history_rules.REQUESTS[:3], Request(f"{languages.REGEX} | temperature(0)"):
             assert served.output(request) == best_tokens(request)
         flat = {"samplers": None, "temperature": 0, "repeat_penalty": 3, "dry_multiplier": 2}
         request = Request("repetition_penalty(3) | dry(2) | temperature(0)", cases.LOOP, 8)
