@@ -1,6 +1,6 @@
 """Requests with grammars that every configuration of the server must get right."""
 
-from integration_tests.conformance import through_transformers, tokens
+from integration_tests.conformance import tokens
 from integration_tests.conformance.cases import LOOP
 from integration_tests.conformance.checks import assert_conforms
 from integration_tests.conformance.driver import Request
@@ -21,6 +21,8 @@ WARNING = "because its grammar failed: llguidance"
 
 
 def assert_as_in_transformers(engine, model_folder):
+    from integration_tests.conformance import through_transformers  # MLX's tests have no torch
+
     replies, theirs = engine(GREEDY), through_transformers.load(model_folder)(GREEDY)
     assert [reply.tokens for reply in replies] == [reply.tokens for reply in theirs]
 

@@ -1,6 +1,5 @@
 """Greedy requests in which history rules decide the output, and it repeats enough for drafts."""
 
-from integration_tests.conformance import through_transformers
 from integration_tests.conformance.cases import FEW
 from integration_tests.conformance.checks import assert_conforms
 from integration_tests.conformance.driver import Request
@@ -21,6 +20,8 @@ REQUESTS = [
 
 
 def assert_as_in_transformers(engine, model_folder):
+    from integration_tests.conformance import through_transformers  # MLX's tests have no torch
+
     replies, theirs = engine(REQUESTS), through_transformers.load(model_folder)(REQUESTS)
     assert [reply.tokens for reply in replies] == [reply.tokens for reply in theirs]
     for request, reply in zip(REQUESTS, replies, strict=True):
