@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from typing import Any, NamedTuple
 
 from samplers.errors import SamplerError
@@ -10,6 +11,8 @@ from samplers.toolkit.serving.intake import Admission
 from samplers.toolkit.serving.refusals import cause_of
 
 _SECONDS = 0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5
+
+_lock = threading.Lock()
 
 
 class _Metrics(NamedTuple):
@@ -20,8 +23,13 @@ class _Metrics(NamedTuple):
     preparing: Any
 
 
-@functools.cache
 def _metrics() -> _Metrics:
+    with _lock:  # or two first requests at once would both register them, which raises
+        return _registered()
+
+
+@functools.cache
+def _registered() -> _Metrics:
     # Engines choose where metrics are kept as they start, which must precede this import.
     from prometheus_client import Counter, Histogram
 
