@@ -140,3 +140,35 @@ def test_pytorch_takes_those_settings_when_they_are_off(folder, tokenizer):
     llm.args.speculative_config = None
     llm.args.cache_transceiver_config = SimpleNamespace(backend=None)
     assert sampling_params("min_p(0.1)", tokenizer, llm=llm, **off).logits_processor
+
+
+def test_a_seed_repeats_though_pytorch_ignores_it(folder, tokenizer):
+    llm = TorchLLM(folder, disable_overlap_scheduler=True)
+    own = SamplingParams(temperature=2, seed=5, max_tokens=8)
+    ours = sampling_params("temperature(2)", tokenizer, llm=llm, seed=5, max_tokens=8)
+    assert [len(set(texts(llm.generate(["x", "x"], params)))) for params in (own, ours)] == [2, 1]
+
+
+def test_a_seeded_request_for_logprobs_keeps_its_row(folder, tokenizer, rig):
+    llm = TorchLLM(folder, disable_overlap_scheduler=True)
+    params = sampling_params("top_k(3)", tokenizer, llm=llm, seed=5, logprobs=1, max_tokens=1)
+    llm.generate(["x"], params)
+    assert rig.sequences[0].rows[0].isfinite().sum() == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "default", "other"), [("top_p_decay", 1.0, 0.9), ("min_tokens", 1, 2)]
+)
+def test_the_engines_defaults_may_be_spelled_out(tokenizer, name, default, other):
+    assert sampling_params("min_p(0.1)", tokenizer, **{name: default}).logits_processor
+    with pytest.raises(SamplerError, match=f"{name}= cannot be set"):
+        sampling_params("min_p(0.1)", tokenizer, **{name: other})
+
+
+def test_workers_load_the_tokenizer_as_the_engine_did(folder, tokenizer, monkeypatch):
+    llm, seen = TorchLLM(folder, True, trust_remote_code=True, tokenizer_revision="v2"), []
+    monkeypatch.setattr(
+        "transformers.AutoTokenizer.from_pretrained", lambda _, **how: seen.append(how) or tokenizer
+    )
+    llm.generate(["x"], sampling_params("dry(0.8)", tokenizer, llm=llm, max_tokens=1))
+    assert seen == [{"trust_remote_code": True, "revision": "v2"}]

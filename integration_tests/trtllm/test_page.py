@@ -1,4 +1,4 @@
-"""The examples in docs/trtllm.md run, each against the double of its release."""
+"""The examples in docs/trtllm.md run against the double."""
 
 import pytest
 
@@ -7,26 +7,22 @@ from integration_tests.trtllm import double
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 START, *EXAMPLES = blocks(ROOT / "docs" / "trtllm.md", "python")
-RELEASES = {
-    "LLM API on PyTorch": "1.2",
-    "LLM API on TensorRT": "1.2",
-    "early LLM API": "late 2024",
-    "executor": "1.2",
-    "old executor": "0.12",
-    "ModelRunnerCpp": "1.2",
-    "Triton Inference Server": "1.2",
-}
+NAMES = [
+    *("LLM API on PyTorch", "LLM API on TensorRT", "executor", "ModelRunnerCpp"),
+    *("Triton's llmapi model", "Triton Inference Server"),
+]
 
 
-@pytest.mark.parametrize(
-    ("example", "line"), list(zip(EXAMPLES, RELEASES, strict=True)), ids=list(RELEASES)
-)
+@pytest.mark.parametrize(("example", "line"), list(zip(EXAMPLES, NAMES, strict=True)), ids=NAMES)
 def test_example(example, line, folder):
     code = (START + example).replace(MODEL, folder).replace("engine_dir/", folder)
-    with double.installed(RELEASES[line]) as rig:
+    with double.installed() as rig:
         exec(code, names := {})
         if line == "Triton Inference Server":
             serve(folder, names["add_chains"])
+        if line == "Triton's llmapi model":
+            llm = double.llm.TorchLLM(folder, disable_overlap_scheduler=True)
+            llm.generate(["x"], names["params_for"](llm, b"top_k(3)", {"max_tokens": 4}))
     assert rig.sequences
     for sequence in rig.sequences:
         assert not sequence.error

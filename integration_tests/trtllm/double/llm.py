@@ -6,6 +6,7 @@ import itertools
 import json
 import pathlib
 import pickle
+import re
 import types
 from typing import Any
 
@@ -45,6 +46,11 @@ class SamplingParams(_Params):
     apply_batched_logits_processor: bool = False
     prompt_logprobs: int | None = None
     return_context_logits: bool = False
+    logprobs: int | None = None
+    top_p_decay: float | None = None
+    min_tokens: int | None = None
+    embedding_bias: Any = None
+    guided_decoding: Any = None  # here, a pattern that each token must match
 
 
 @dataclasses.dataclass(slots=True, kw_only=True)
@@ -84,6 +90,14 @@ class _LLM:
         requests = [self._submit(prompt, _sent(params)) for prompt, params in pairs]
         self._loop.finish()
         return [types.SimpleNamespace(outputs=self._outputs(sequences)) for sequences in requests]
+
+    def generate_async(self, inputs, sampling_params=None, streaming=False):
+        """The real one returns a promise, and this the request's sequences."""
+        if not inputs:
+            raise ValueError("the prompt is empty")
+        sequences = self._submit(inputs, _sent(sampling_params or SamplingParams()))
+        self._loop.wake()
+        return sequences
 
     def _submit(self, prompt, params):
         prompt = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
@@ -138,8 +152,12 @@ class TensorRtLLM(_LLM):
 class TorchLLM(_LLM):
     """It overlaps by default (PR 4174), and ignores the batched flag† (llm_request.py 000a01d)."""
 
-    def __init__(self, model, disable_overlap_scheduler=False, generation_config="trtllm"):
+    def __init__(self, model, disable_overlap_scheduler=False, generation_config="trtllm", **more):
         args = {
+            "trust_remote_code": False,
+            "tokenizer_revision": None,
+            "return_perf_metrics": False,
+            **more,
             "backend": "pytorch",
             "disable_overlap_scheduler": disable_overlap_scheduler,
             "generation_config": generation_config,
@@ -150,6 +168,11 @@ class TorchLLM(_LLM):
 
     def _prepare(self, sequence, params):
         sequence.callback = params.logits_processor
+        if pattern := params.guided_decoding:
+            vocabulary = self.tokenizer.tokenizer.get_vocab()
+            sequence.masked = [
+                n for text, n in vocabulary.items() if not re.fullmatch(pattern, text)
+            ]
         for name in "temperature", "top_p", "top_k", "repetition_penalty":  # sampling.md 04086c6
             if getattr(params, name) is None:
                 setattr(params, name, self._defaults.get(name))

@@ -35,12 +35,13 @@ class Loop:
         self._folder, self._batched = folder, batched
         self._is_torch, self._overlaps = is_torch, overlaps
         self._waiting, self._random = [], random.Random(0)
-        # PyTorch has one generator for all, seeded 42† (sampler.py), and one for each seeded
-        # request since seed_manager.py 093306e.
+        self._thread = concurrent.futures.ThreadPoolExecutor(1)
+        # In 1.2 PyTorch ignores a request's seed: one generator, seeded 42, serves all†
+        # (sampler.py).
         self._generator = torch.Generator().manual_seed(42)
 
     def submit(self, sequence):
-        if self._is_torch and sequence.sampling.seed is None:
+        if self._is_torch:
             sequence.generator = self._generator
         self._waiting.append(sequence)
         rig.sequences.append(sequence)
@@ -51,11 +52,15 @@ class Loop:
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             thread.submit(torch.inference_mode(self._is_torch)(self._run)).result()
 
+    def wake(self):
+        """Runs in the background what has been submitted."""
+        self._thread.submit(torch.inference_mode(self._is_torch)(self._run))
+
     def _run(self):
         active = []
         while active or self._waiting:
-            active += self._waiting[:5]
-            del self._waiting[:5]
+            active += (joining := self._waiting[:5])
+            del self._waiting[: len(joining)]
             active = [sequence for sequence in active if not sequence.is_done]
             try:
                 if scheduled := self._schedule(active):

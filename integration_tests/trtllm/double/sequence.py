@@ -17,6 +17,7 @@ class Sequence:
         self.drafts, self.prefilled, self.was_paused, self.error = [], 0, False, None
         # TensorRT's seed is 0 unless one is given (sampling_params.py 000a01d).
         self.generator = torch.Generator().manual_seed(sampling.seed or 0)
+        self.masked = []  # by the engine's guided decoding
         self.raw, self.rows = [], []  # for each token: the logits before and after the callback
 
     @property
@@ -34,6 +35,12 @@ class Sequence:
         return [self.prompt + past + self.drafts[:end] for past in self.hypotheses for end in ends]
 
     def advance(self, raw, rows):
+        # The engine's own masks and bias come after the callback (py_executor.py 0004396).
+        rows[:, self.masked] = -math.inf
+        if len(self.output) < (getattr(self.sampling, "min_tokens", None) or 0):
+            rows[:, self.end_id] = -math.inf
+        if (bias := getattr(self.sampling, "embedding_bias", None)) is not None:
+            rows += bias
         if not (rows > -math.inf).any(-1)[0] or rows.isnan().any():
             raise ValueError(f"request {self.req_id} has no token to draw")
         if len(self.slots) > 1:

@@ -1,5 +1,7 @@
 """Runs chains of samplers inside TensorRT-LLM, as logits post-processors."""
 
+import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from samplers.toolkit import extras
@@ -16,7 +18,18 @@ _MODULES = {
     "sampling_params": "llm_api",
 }
 
+
+def _load(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"{__name__}.{module}")
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise extras.MissingExtraError(
+            "torch is not installed. No extra brings it, since TensorRT-LLM needs NVIDIA's own "
+            "build: install samplers in NVIDIA's container."
+        ) from None
+
+
 if not TYPE_CHECKING:  # or checkers would accept any name
-    __getattr__, __dir__ = extras.lazy_names(
-        globals(), _MODULES, lambda module: extras.load(f"{__name__}.{module}", "trtllm", ["torch"])
-    )
+    __getattr__, __dir__ = extras.lazy_names(globals(), _MODULES, _load)

@@ -19,6 +19,7 @@ MOST_PROMPTS = 2**18
 Key = tuple[int, int]  # a request's id and its beam
 
 _FIT = 8  # newest tokens that must still be in place, or it is another request with the same id
+_SHARED = -1  # in place of a beam, in the key of all the requests that have one pure chain
 _FEW = 8  # requests, up to which a loop of `extend` is the faster
 _TAIL = 64  # tokens at each end of a prompt, by which it is known again
 
@@ -28,8 +29,8 @@ class _Entry:
 
     __slots__ = ("job", "last", "length", "seen_at", "start")
 
-    def __init__(self, job: Job, tokens: Sequence[int], now: int) -> None:
-        self.job, self.start, self.length = job, max(len(tokens) - _FIT, 0), len(tokens)
+    def __init__(self, job: Job, tokens: Sequence[int], now: int, fit: int = _FIT) -> None:
+        self.job, self.start, self.length = job, max(len(tokens) - fit, 0), len(tokens)
         self.last, self.seen_at = tokens[self.start :], now
 
 
@@ -69,7 +70,10 @@ class Books:
         self._tokens_held = self._steps = 0
         self._newest: dict[Key, int] = {}  # single new tokens, which `flush` appends in one call
 
-    def update(self, req_id: int, beam: int, job: Job, tokens: Sequence[int]) -> Key:
+    def update(
+        self, req_id: int, beam: int, job: Job, tokens: Sequence[int], has_beams: bool = False
+    ) -> Key:
+        """Catch up with a row's tokens. Beams may swap places and end alike, so all must fit."""
         key = req_id, beam
         entry, self._steps = self._entries.get(key), self._steps + 1
         # Where the tokens cannot change the result, none is read or kept.
@@ -77,7 +81,8 @@ class Books:
             tokens = ()
         if key in self._newest:
             self.flush()
-        if entry and entry.job == job and tokens[entry.start : entry.length] == entry.last:
+        is_same = entry is not None and (entry.job is job or entry.job == job)
+        if entry and is_same and tokens[entry.start : entry.length] == entry.last:
             self._entries.move_to_end(key)
             entry.seen_at = self._steps
             if new := tokens[entry.length :]:
@@ -86,7 +91,7 @@ class Books:
                 else:
                     self.batch.extend(key, new)
                 self._tokens_held += len(new)
-                entry.start += len(new)
+                entry.start = 0 if has_beams else entry.start + len(new)
                 entry.length, entry.last = len(tokens), tokens[entry.start :]
             return key
         self.forget(key)
@@ -96,8 +101,25 @@ class Books:
         self.batch.add(
             key, job.chain, prompt=prompt, output=output, seed=seed, end_tokens=ends, name=name
         )
-        self._entries[key] = _Entry(job, tokens, self._steps)
+        self._entries[key] = _Entry(job, tokens, self._steps, len(tokens) if has_beams else _FIT)
         self._tokens_held += len(tokens)
+        return key
+
+    def update_alone(self, req_id: int, job: Job, tokens: Sequence[int]) -> Key:
+        """Make ready for a step that has only this request, and in which we do not draw."""
+        if not job.needs.is_pure:
+            key = self.update(req_id, 0, job, tokens)
+            self.flush()
+        else:
+            # Such requests differ in nothing, so they share a slot, and the device hears no news.
+            key, self._steps = (job.mark, _SHARED), self._steps + 1
+            if entry := self._entries.get(key):
+                self._entries.move_to_end(key)
+                entry.seen_at = self._steps
+            else:
+                self.batch.add(key, job.chain, seed=0, end_tokens=job.end_tokens)
+                self._entries[key] = _Entry(job, (), self._steps)
+        self.evict(spared=1)
         return key
 
     def flush(self) -> None:

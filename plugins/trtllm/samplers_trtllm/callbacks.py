@@ -63,7 +63,7 @@ class _PostProcessor:
         stream_ptr: int | None,
         client_id: int | None = None,
     ) -> None:
-        self.runner.run([(req_id, logits, token_ids, self.job)], stream_ptr)
+        self.runner.run_one((req_id, logits, token_ids, self.job), stream_ptr)
 
 
 class BatchedPostProcessor:

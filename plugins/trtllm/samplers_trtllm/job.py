@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+import pickle
+import secrets
 from typing import Any, NamedTuple
 
 from samplers import Chain, ChainLike, SamplerError
@@ -16,6 +19,7 @@ class Job(NamedTuple):
     end_tokens: tuple[int, ...]
     needs: Needs
     size: int | None  # of the tokenizer's vocabulary, past which the engine pads its logits
+    mark: int  # the same for jobs whose chains and end tokens are, and far quicker to compare
     nonce: int = 0  # tells apart requests that have one id in different engines
     fault: str | None = None  # why its requests must be ended
 
@@ -29,11 +33,20 @@ class Job(NamedTuple):
         needs = compiled.needs
         draw = needs.reshapes if draw is None else draw
         size = vocabulary_size(tokenizer) if needs.acts and tokenizer is not None else None
-        return cls(compiled.chain, draw, checked_seed(seed), True, compiled.end_tokens, needs, size)
+        chain, ends = compiled.chain, compiled.end_tokens
+        return cls(chain, draw, checked_seed(seed), True, ends, needs, size, _mark_of(chain, ends))
 
     def seed_for(self, req_id: int) -> int:
         """From nothing that differs between ranks."""
         return self.seed + req_id * self.varies
+
+
+def _mark_of(chain: Chain, end_tokens: tuple[int, ...]) -> int:
+    """Return a digest of both, or else a number that no other job has."""
+    try:
+        return int.from_bytes(hashlib.sha256(pickle.dumps((chain, end_tokens))).digest(), "big")
+    except Exception:  # a user's own sampler may hold anything
+        return secrets.randbits(256)
 
 
 def unwrapped(tokenizer: Any) -> Any:

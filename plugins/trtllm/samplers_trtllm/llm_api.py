@@ -1,27 +1,23 @@
-"""`sampling_params`, and the callback in it, which the LLM API pickles with every request."""
+"""`sampling_params`: a chain as the whole of one request's sampling, on the LLM API."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import functools
 import secrets
 import warnings
-from collections.abc import Sequence
 from typing import Any
-
-import torch
 
 from samplers import ChainLike, SamplerError
 from samplers.toolkit import EndTokens, compile
 from samplers.toolkit.serving import NEUTRAL, as_greedy
 from samplers_trtllm.job import Job, unwrapped
-from samplers_trtllm.runner import Runner
+from samplers_trtllm.worker import Callback, Source, load
 
-_REFUSED = (
+REFUSED = (
     *("guided_decoding", "embedding_bias", "bad", "bad_token_ids", "min_tokens", "top_p_decay"),
     *("no_repeat_ngram_size", "logits_processor", "apply_batched_logits_processor"),
 )
+_DEFAULTS = {"top_p_decay": 1.0, "min_tokens": 1}  # the engine's, for a setting that is left out
 
 
 def sampling_params(
@@ -38,7 +34,14 @@ def sampling_params(
     on which the engine stops; the default is `end_id` or the tokenizer's, and `stop_token_ids`.
     `temperature=0` keeps the chain's edits and grammar, and takes the best token.
     """
-    params_class, tokenizer = _params_class(), unwrapped(tokenizer)
+    return params_class()(**settings_for(chain, unwrapped(tokenizer), llm, end_tokens, kwargs))
+
+
+def settings_for(
+    chain: ChainLike, tokenizer: Any, llm: Any, end_tokens: EndTokens, kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the arguments of `SamplingParams` that run the chain beside those in `kwargs`."""
+    kwargs = {name: value for name, value in kwargs.items() if not _is_default(name, value)}
     is_seeded = kwargs.get("seed") is not None
     seed = kwargs["seed"] if is_seeded else secrets.randbits(63)  # here, so that the ranks agree
     if end_tokens is None:
@@ -52,78 +55,63 @@ def sampling_params(
     job = Job.checked(chain, tokenizer, False, seed, end_tokens)
     is_alone = (kwargs.get("n") or 1) == (kwargs.get("best_of") or 1) == 1
     # The engine would break a greedy chain's ties at random.
-    job = job._replace(
-        draws=job.chain.greedy, varies=not (is_seeded and is_alone), nonce=secrets.randbits(63)
-    )
+    draws = job.chain.greedy or (is_seeded and _draws_for_a_seed(llm, kwargs))
+    job = job._replace(draws=draws, varies=not (is_seeded and is_alone), nonce=secrets.randbits(63))
     _check_engine(job, llm, kwargs)
     if not is_seeded and _is_on_tensorrt(llm):  # whose seed is 0 for every request without one
         kwargs["seed"] = job.seed
     # Releases without that setting refuse a size of 0.
     is_filled_in = llm is not None and getattr(llm.args, "generation_config", None) == "auto"
     kwargs["no_repeat_ngram_size"] = 0 if is_filled_in else None
-    callback = _Callback(job, _name_for(tokenizer, job))
+    callback = Callback(job, _source_for(tokenizer, job, llm))
     # Left unset, the engine is greedy, and may take the rest from generation_config.json.
-    return params_class(**{**kwargs, **NEUTRAL, "logits_processor": callback})
+    return {**kwargs, **NEUTRAL, "logits_processor": callback}
 
 
-@dataclasses.dataclass(frozen=True)
-class _Callback:
-    job: Job
-    tokenizer_name: str | None
-
-    def __call__(
-        self,
-        req_id: int,
-        logits: torch.Tensor,
-        token_ids: Sequence[Sequence[int]],
-        stream_ptr: int | None,
-        client_id: int | None = None,
-    ) -> None:
-        try:
-            job, runner = self.job, _runner_for(self.tokenizer_name)
-        except SamplerError as error:
-            job, runner = self.job._replace(fault=str(error)), _runner_for(None)
-        runner.run([(req_id, logits, token_ids, job)], stream_ptr)
+def _is_default(name: str, value: Any) -> bool:
+    """Return whether a setting only spells out the engine's default, and so is better unset."""
+    return isinstance(value, int | float) and value == _DEFAULTS.get(name)
 
 
-@functools.cache
-def _runner_for(tokenizer_name: str | None) -> Runner:
-    return Runner(tokenizer_name and _load(tokenizer_name))
+def _draws_for_a_seed(llm: Any, kwargs: dict[str, Any]) -> bool:
+    """Return whether we must draw, since PyTorch's backend in 1.2 ignores a request's seed.
+
+    Our draw needs the position, which the overlap scheduler hides, and it would spoil logprobs.
+    """
+    needs_the_row = kwargs.get("logprobs") is not None or kwargs.get("return_generation_logits")
+    is_in_step = getattr(_pytorch_settings(llm), "disable_overlap_scheduler", False)
+    return bool(is_in_step and not needs_the_row and not kwargs.get("use_beam_search"))
 
 
-@functools.cache
-def _load(name: str) -> Any:
-    try:
-        from transformers import AutoTokenizer
-
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # the hub, JSON and tokenizers each have their own
-        raise SamplerError(f"the tokenizer {name!r:.200} does not load: {error!s:.200}") from None
-
-
-def _name_for(tokenizer: Any, job: Job) -> str | None:
+def _source_for(tokenizer: Any, job: Job, llm: Any) -> Source | None:
     """A tokenizer is megabytes, so it travels by name, and only if the chain needs it."""
     try:
         compile(job.chain, None, job.end_tokens)
     except SamplerError:
-        return _loadable_name(tokenizer)
+        return _loadable_source(tokenizer, llm)
     if job.needs.is_observed:
         with contextlib.suppress(SamplerError):  # without it, a trace has ids and no text
-            return _loadable_name(tokenizer)
+            return _loadable_source(tokenizer, llm)
     return None
 
 
-def _loadable_name(tokenizer: Any) -> str:
-    name: str = getattr(tokenizer, "name_or_path", "")
-    if not name or len(_load(name)) != len(tokenizer):
+def _loadable_source(tokenizer: Any, llm: Any) -> Source:
+    args = getattr(llm, "args", None)
+    source = Source(
+        getattr(tokenizer, "name_or_path", ""),
+        bool(getattr(args, "trust_remote_code", False)),
+        getattr(args, "tokenizer_revision", None),
+    )
+    if not source.name or len(load(source)) != len(tokenizer):
         raise SamplerError(
             "The engine's workers load the tokenizer by its name_or_path, which does not give this "
             "one. Call save_pretrained, and load it from a folder that every node can read."
         )
-    return name
+    return source
 
 
-def _params_class() -> Any:
+def params_class() -> Any:
+    """Return the engine's `SamplingParams`, or say where the engine comes from."""
     try:
         from tensorrt_llm import SamplingParams
     except ModuleNotFoundError as error:
@@ -136,7 +124,7 @@ def _params_class() -> Any:
 
 
 def _refuse_other_sampling(kwargs: dict[str, Any]) -> None:
-    for name in [*NEUTRAL, *_REFUSED]:
+    for name in [*NEUTRAL, *REFUSED]:
         value = kwargs.get(name)
         is_off = isinstance(value, int | float | list) and (value or 0) == NEUTRAL.get(name, 0)
         if value is not None and not is_off:
@@ -167,7 +155,7 @@ def _check_engine(job: Job, llm: Any, kwargs: dict[str, Any]) -> None:
     )
     is_disabled = getattr(_pytorch_settings(llm), "disable_overlap_scheduler", None)
     if is_disabled is None:
-        warnings.warn(f"{trouble}, and pass it as llm= to have that checked.", stacklevel=3)
+        warnings.warn(f"{trouble}, and pass it as llm= to have that checked.", stacklevel=4)
     elif not is_disabled:
         raise SamplerError(f"{trouble}.")
 
@@ -194,7 +182,7 @@ def _check_pytorch_backend(llm: Any, has_drafts: bool, kwargs: dict[str, Any]) -
         trouble = f"With {name}= TensorRT-LLM's PyTorch backend gives a chain the wrong rows"
         if llm is not None:
             raise SamplerError(f"{trouble}. Leave it out.")
-        warnings.warn(f"{trouble}. Pass the engine as llm= to have that checked.", stacklevel=4)
+        warnings.warn(f"{trouble}. Pass the engine as llm= to have that checked.", stacklevel=5)
 
 
 def _pytorch_settings(llm: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from samplers_trtllm.job import Job
 
 _UNKNOWN = -1  # a draft token, which holds its place in the history and matches nothing
 
+ending_listeners: set[Callable[[str], None]] = set()  # told of each request that a fault ends
 
 # A request's id, logits, tokens for each beam, and job. The logits are `[1, beams, vocab]`,
 # `[beams, 1, vocab]` or `[1 + drafts, 1, vocab]`.
@@ -38,14 +39,37 @@ class Runner:
             return
         device = calls[0][1].device
         with self._lock, streams.on_stream(stream_ptr, device), torch.inference_mode():
-            if self._place != (place := streams.place_of(device)):
-                # Device memory stays with its stream, and all else can be built again.
-                self._books, self._place = Books(self._tokenizer, self._prompts), place
+            self._books_on(device)
             for _, logits, _, job in calls:
                 if job.fault:
                     _end(logits, job.end_tokens, job.fault)
             if sound := [call for call in calls if not call[-1].fault]:
                 self._run_or_end(sound)
+
+    def run_one(self, call: Call, stream_ptr: int | None) -> None:
+        """Do what `run` does for one request. A lone row is changed where it lies, with no copy."""
+        req_id, logits, token_ids, job = call
+        if job.draws or job.fault or logits.shape[:-1] != (1, 1):
+            return self.run([call], stream_ptr)
+        # Entering either context takes longer than a launch, and PyTorch's backend needs neither.
+        if stream_ptr is not None or not torch.is_inference_mode_enabled():
+            with streams.on_stream(stream_ptr, logits.device), torch.inference_mode():
+                return self.run_one(call, None)
+        with self._lock:
+            books, row = self._books_on(logits.device), logits[0]
+            try:
+                key = books.update_alone(req_id, job, token_ids[0])
+                if job.size and job.size < row.shape[1]:
+                    row[:, job.size :].fill_(-math.inf)
+                books.batch.process(row, [key])
+            except Exception as error:
+                _end(logits, job.end_tokens, error)
+
+    def _books_on(self, device: torch.device) -> Books:
+        if self._place != (place := streams.place_of(device)):
+            # Device memory stays with its stream, and all else can be built again.
+            self._books, self._place = Books(self._tokenizer, self._prompts), place
+        return self._books
 
     def _run_or_end(self, calls: Sequence[Call]) -> None:
         """The engine's tensors are written last, so after a fault each request can try alone."""
@@ -83,7 +107,7 @@ class Runner:
             self._warn_of_hidden_tokens("beam search" if beams > 1 else "speculative decoding")
         for row in range(count):
             beam = min(row, beams - 1)
-            key = self._books.update(req_id, beam, job, token_ids[beam])
+            key = self._books.update(req_id, beam, job, token_ids[beam], beams > 1)
             yield key, [_UNKNOWN] * (row - beam), job.draws and beams == 1  # beams are the engine's
 
     def _warn_of_hidden_tokens(self, decoding: str) -> None:
@@ -103,5 +127,7 @@ def _end(logits: torch.Tensor, end_tokens: Sequence[int], reason: object) -> Non
         "is being ended" if is_known else "goes on without its chain, for want of an end token"
     )
     warn(f"A request {outcome}: {reason!s:.300}")
+    for listener in ending_listeners:
+        listener("chain_failed")
     if is_known:
         logits.fill_(-math.inf)[..., end_tokens[0]].fill_(0)

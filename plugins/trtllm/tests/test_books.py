@@ -188,3 +188,18 @@ def test_a_token_that_cannot_be_stored_ends_its_request_alone():
     with pytest.warns(Warning, match="being ended"):
         assert step({1: [1, 2], 2: [1, 2**70]})[0] == [0, 0, -1, 0, 0, 0, 0, 0]
     assert step({3: [1]}) == [[0] * VOCAB]
+
+
+@pytest.mark.filterwarnings("ignore:Under beam search")
+def test_beams_that_swap_places_and_end_alike_are_told_apart(counts):
+    ending = [5] * 9
+    for beams in [[0], [0]], [[0, 1, *ending], [0, 2, *ending]], [[0, 2, *ending], [0, 1, *ending]]:
+        counts(1, logits := torch.zeros(2, 1, VOCAB), beams, None)
+    assert logits[:, 0, 1:3].tolist() == [[0, -1], [-1, 0]]
+
+
+def test_pure_chains_that_take_turns_stay_apart():
+    callbacks = logits_post_processor_map({"2": "top_k(2)", "3": "top_k(3)"}, None, draw=False)
+    for req_id, name in enumerate("2332"):
+        callbacks[name](req_id, logits := torch.arange(8.0).view(1, 1, -1), [[1]], None)
+        assert logits.isfinite().sum() == int(name)
