@@ -23,6 +23,8 @@ NEWEST = {
 }
 # What the container of TensorRT-LLM 1.2 holds beside the engine.
 TRTLLM_OLDEST = {"torch": "2.9.1", "transformers": "4.57.3", "llguidance": "0.7.29"}
+# What the newest TensorRT-LLM pins.
+TRTLLM_NEWEST = {"transformers": "5.5.4", "llguidance": "0.7.29"}
 TORCH = "2.13.0"
 TRITONS = "3.5.1", "3.6.0", "3.8.0", "3.9.0"
 # What torch's builds for CUDA 12.8 and 13.0 bring along, and the distribution of each.
@@ -133,11 +135,14 @@ TRANSFORMERS_OLDEST = Environment(
 )
 PY310 = Environment(
     ".venv-trtllm-oldest",
-    f"trtllm,{_GRAMMARS},dev",
+    f"{_GRAMMARS},dev",  # the `trtllm` extra is empty, so the pins bring torch and transformers
     (*_FLOORS, *_pins(TRTLLM_OLDEST)),
     python="3.10",
     torch=TRTLLM_OLDEST["torch"],
     conda=(f"pytorch={TRTLLM_OLDEST['torch']}=cpu_generic*", "numpy=1.26"),
+)
+TRTLLM_PINNED = Environment(
+    ".venv-trtllm-pinned", f"{_GRAMMARS},dev", _pins(TRTLLM_NEWEST), torch=TORCH
 )
 MLX = Environment(
     ".venv-mlx", "mlx,grammars,dev", _pins(NEWEST, "mlx-lm", "llguidance"), least_python="3.11"
@@ -283,6 +288,7 @@ SLOW = [
     Part("vllm-oldest", _pytest(VLLM_OLDEST, "integration_tests/vllm"), "vllm"),
     Part("sglang-slow", _pytest(SGLANG, "integration_tests/sglang -m slow"), "sglang"),
     Part("trtllm-oldest", _pytest(PY310, _TRTLLM), "torch transformers"),
+    Part("trtllm-pinned", _pytest(TRTLLM_PINNED, _TRTLLM), "transformers llguidance"),
     Part("install-slow", _pytest(MAIN, "integration_tests/install -m slow")),
     Part("lm-eval", _pytest(LM_EVAL, "integration_tests/evaluating"), "lm-eval"),
 ]

@@ -41,6 +41,7 @@ jobs:
           - vllm-oldest
           - sglang-slow
           - trtllm-oldest
+          - trtllm-pinned
           - install-slow
           - lm-eval
     env:

@@ -85,8 +85,6 @@ def test_it_makes_the_report(plain):
         ("from samplers_vllm import Middleware", "vllm"),
         ("from samplers_vllm import Processor", "vllm"),
         ("from samplers_vllm import sampling_params", "vllm"),
-        ("from samplers_trtllm import BatchedPostProcessor", "trtllm"),
-        ("from samplers_trtllm import sampling_params", "trtllm"),
         (GRAMMAR.format("regex('a+')"), "grammars"),
         (GRAMMAR.format("json_schema({'type': 'integer'})"), "grammars"),
         (GRAMMAR.format("regex('a+', engine='outlines')"), "outlines"),
@@ -112,3 +110,10 @@ def test_a_command_names_its_extra(plain, arguments, extra):
     assert done.returncode != 0
     assert f"samplers[{extra}]" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["BatchedPostProcessor", "sampling_params"])
+def test_the_adapter_of_tensorrt_llm_names_the_container(plain, name):
+    done = plain.attempt("python", "-c", f"from samplers_trtllm import {name}")
+    assert done.returncode == 1
+    assert "NVIDIA's container" in done.stderr.splitlines()[-1], done.stderr

@@ -30,6 +30,7 @@ RANGES = {
     }.items()
 }
 RANGES["trtllm"] = "transformers", matrix.TRTLLM_OLDEST["transformers"], RANGES["transformers"][2]
+EMPTY = "sglang", "trtllm"
 
 
 def specifiers(requirements):
@@ -52,7 +53,18 @@ def pinned(part_name, distribution):
     return str(specifiers(environment.pins)[distribution]).removeprefix("==")
 
 
-@pytest.mark.parametrize("extra", [extra for extra in RANGES if extra != "sglang"])  # it is empty
+@pytest.mark.parametrize("extra", EMPTY)
+def test_an_extra_replaces_nothing_that_its_engine_brings(extra):
+    assert PROJECT["optional-dependencies"][extra] == []
+
+
+def test_the_pair_that_tensorrt_llm_pins_is_run():
+    for name, release in ("transformers", "5.5.4"), ("llguidance", "0.7.29"):
+        assert pinned("trtllm-pinned", name) == release
+        assert f"{name} {release}" in PAGE
+
+
+@pytest.mark.parametrize("extra", [extra for extra in RANGES if extra not in EMPTY])
 def test_an_extra_runs_from_the_oldest_release_to_the_last_patch_of_the_newest(extra):
     name, oldest, newest = RANGES[extra]
     major, minor, _ = map(int, newest.split("."))
@@ -61,7 +73,7 @@ def test_an_extra_runs_from_the_oldest_release_to_the_last_patch_of_the_newest(e
 
 
 def test_the_floors_of_the_libraries_are_run():
-    declared = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["trtllm"]
+    declared = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["transformers"]
     for name in "numpy", "numba", "torch":
         floor = pinned("core-oldest", name).removesuffix(".*")
         assert specifiers(declared)[name] == SpecifierSet(f">={floor}")
