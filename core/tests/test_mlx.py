@@ -143,19 +143,25 @@ def test_no_scatter_has_64_bit_values_and_nothing_is_float64(monkeypatch, tokeni
     assert not any("float64" in dtype for dtype in uploaded)
 
 
-def test_a_growing_history_compiles_nothing_more(monkeypatch, tokenizer):
+def size_of(argument):
+    if isinstance(argument, tuple):
+        return tuple(map(size_of, argument))
+    return getattr(argument, "shape", argument)
+
+
+def test_a_growing_history_compiles_nothing_more_until_it_doubles(monkeypatch, tokenizer):
     xp, seen = ops_for(lazy(1)), set()
 
     def fused(function):
         def call(xp, *arrays):
-            seen.add((function, *(array.shape for array in arrays)))
+            seen.add((function, *map(size_of, arrays)))
             return function(xp, *arrays)
 
         return call
 
     monkeypatch.setattr(xp, "fused", fused)
     chains, counts = every_primitive(), []
-    for length in 5, 500:
+    for length in 260, 500:
         batch_of(chains, tokenizer, length).sample(lazy(len(chains), 100))
         counts.append(len(seen))
     assert 0 < counts[0] == counts[1]
@@ -177,6 +183,22 @@ def test_it_runs_without_a_compiler(tmp_path):
     environment = {**os.environ, "PATH": str(tmp_path), "TMPDIR": str(tmp_path)}
     output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert output == "[[-inf, 2.0]]\n"
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)",
+        "top_p(0.95)",
+        "top_k(9999) | typical(0.9)",
+        "top_k(20) | tail_free(0.9)",
+    ],
+)
+def test_the_graphs_for_a_gpu_agree_with_the_oracle(monkeypatch, chain):
+    monkeypatch.setattr("samplers.arrays.mlx_ops.is_on_cpu", lambda: False)
+    rows = read(MLX.logits(np.random.default_rng(0).normal(0, 3, (2, 4096))))
+    for row, result in zip(rows, MLX.apply(rows, chain), strict=True):
+        assert_agrees(oracle.Request(parse(chain)), row, result)
 
 
 def test_a_running_total_keeps_a_long_tail_and_is_level_over_zeros():

@@ -20,6 +20,7 @@ _GROUP = 32  # tokens that share a maximum in `max` and `largest`
 
 class MlxOps(Ops):
     on_host = False  # reading a value would force all the work before it
+    is_lazy = True
 
     exp = staticmethod(mx.exp)
     expm1 = staticmethod(mx.expm1)
@@ -32,7 +33,7 @@ class MlxOps(Ops):
 
     @property
     def longest_sort(self) -> int:
-        return 2048 if _is_on_cpu() else sys.maxsize  # a GPU partitions by sorting
+        return 2048 if is_on_cpu() else sys.maxsize  # a GPU partitions by sorting
 
     @staticmethod
     def searchsorted(ordered: Array, values: Array) -> Array:
@@ -42,13 +43,14 @@ class MlxOps(Ops):
         return contextlib.nullcontext()
 
     def fused(self, function: Callable[..., Array]) -> Callable[..., Array]:
-        if _is_on_cpu() and not _has_compiler():
+        if is_on_cpu() and not _has_compiler():
             return function
-        return lambda _, *arrays: _compiled(function)(*arrays)
+        return lambda _, *arrays: _compiled(function, is_on_cpu())(*arrays)
 
     def along_with(self, result: Array, kept: Sequence[Array]) -> Array:
         # Otherwise their graphs could grow with every step, and no other thread could use them.
-        return mx.depends([result], [x for x in kept if isinstance(x, mx.array)])[0]
+        own = [x for x in kept if isinstance(x, mx.array)]
+        return mx.depends([result], own)[0] if own else result
 
     def upload(self, values: Array) -> Array:
         return values if isinstance(values, mx.array) else mx.array(np.asarray(values))
@@ -80,7 +82,7 @@ class MlxOps(Ops):
         return mx.take_along_axis(x, indices, axis=-1)
 
     def max(self, x: Array) -> Array:
-        if x.shape[-1] % _GROUP == 0 and x.shape[-1] > _GROUP**2:  # twice as fast on a CPU
+        if is_on_cpu() and x.shape[-1] % _GROUP == 0 and x.shape[-1] > _GROUP**2:  # twice as fast
             x = x.reshape(*x.shape[:-1], _GROUP, -1).max(axis=-2)
         return x.max(axis=-1, keepdims=True)
 
@@ -88,13 +90,19 @@ class MlxOps(Ops):
         return x.argmax(axis=-1, keepdims=True).astype(mx.int64)  # uint32 would wrap below 0
 
     def sum(self, x: Array) -> Array:
-        return mlx_sums.total(x) if x.dtype == mx.float32 else x.sum(axis=-1, keepdims=True)
+        if x.dtype == mx.float32:
+            return mlx_sums.total(x, is_on_cpu())
+        return x.sum(axis=-1, keepdims=True)
 
     def cumsum(self, x: Array) -> Array:
-        return mlx_sums.running_total(x) if x.dtype == mx.float32 else x.cumsum(axis=-1)
+        return (
+            mlx_sums.running_total(x, is_on_cpu()) if x.dtype == mx.float32 else x.cumsum(axis=-1)
+        )
 
     def largest(self, x: Array, count: int) -> Array:
         rows, size = x.shape
+        if not is_on_cpu():  # a GPU partitions by sorting
+            return mx.sort(x, axis=-1)[:, : -count - 1 : -1]
         if size % _GROUP == 0 and 4 * count * _GROUP <= size:
             # The largest values all lie in the `count` groups with the largest maxima.
             groups = x.reshape(rows, _GROUP, -1)
@@ -109,19 +117,35 @@ class MlxOps(Ops):
         return mx.argsort(x, axis=-1).astype(mx.int32)
 
     def add_at(self, size: int, indices: Array, values: Array) -> Array:
-        return mx.zeros(size, values.dtype).at[indices.flatten()].add(values.flatten())
+        return _blank(size, values).at[indices.flatten()].add(values.flatten())
 
     def max_at(self, size: int, indices: Array, values: Array) -> Array:
         # A GPU scatters no 64-bit values.
         values = values.astype(mx.int32) if values.dtype == mx.int64 else values
-        return mx.zeros(size, values.dtype).at[indices.flatten()].maximum(values.flatten())
+        return _blank(size, values).at[indices.flatten()].maximum(values.flatten())
+
+    def repeat_lengths(self, tokens: Array, known: Array, depth: int) -> Array:
+        rows, size = tokens.shape
+        if not depth:
+            return mx.zeros((rows, size), mx.int32)
+        # Views in which [row, back, place] is `back + 1` columns after the place.
+        shape, strides = (rows, depth, size - depth), (size, 1, 1)
+        before, is_known = (mx.as_strided(x, shape, strides, 1) for x in (tokens, known))
+        start = mx.as_strided(tokens, shape, (size, 1, 0))
+        return mx.cummin(is_known & (before == start), axis=1).sum(axis=1)
 
 
 OPS = MlxOps()
 
 
-def _is_on_cpu() -> bool:
+def is_on_cpu() -> bool:
+    """Return whether operations are to run on a CPU, which needs ways of its own."""
     return bool(mx.default_device() == mx.cpu)
+
+
+def _blank(size: int, like: Array) -> Array:
+    """Return zeros to scatter into. A scatter copies them, so a view of one zero will do."""
+    return mx.broadcast_to(mx.array(0, like.dtype), (size,))
 
 
 @functools.cache
@@ -131,5 +155,6 @@ def _has_compiler() -> bool:
 
 
 @functools.cache
-def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
+def _compiled(function: Callable[..., Array], on_cpu: bool) -> Callable[..., Array]:
+    """Compile a function once for each kind of device, since their graphs differ."""
     return mx.compile(functools.partial(function, OPS))

@@ -1,6 +1,6 @@
-"""Float sums along the last axis, in blocks.
+"""Float sums along the last axis.
 
-MLX's CPU adds one by one, which in float32 would lose a long tail, and Metal has no float64.
+MLX's CPU adds one by one, which in float32 would lose a long tail. A GPU adds in a tree.
 """
 
 from __future__ import annotations
@@ -12,23 +12,19 @@ from samplers.arrays.numpy_ops import Array
 _BLOCK = 32
 
 
-def total(x: Array) -> Array:
-    while x.shape[-1] > _BLOCK:
+def total(x: Array, on_cpu: bool) -> Array:
+    """Return the sum of each row, as a column."""
+    while on_cpu and x.shape[-1] > _BLOCK:
         x = _padded(x).reshape(*x.shape[:-1], _BLOCK, -1).sum(axis=-2)
     return x.sum(axis=-1, keepdims=True)
 
 
-def running_total(x: Array) -> Array:
-    """For terms of at least 0. It never falls, and a term of 0 leaves it exactly as it was."""
-    *rows, size = x.shape
-    if size <= 2 * _BLOCK:
-        return x.cumsum(axis=-1)
-    within = _padded(x).reshape(*rows, -1, _BLOCK).cumsum(axis=-1)
-    ends = running_total(within[..., -1])[..., None]
-    starts = mx.concatenate([mx.zeros_like(ends[..., :1, :]), ends[..., :-1, :]], axis=-2)
-    # `ends` was added up in another order, so the two could differ in the last place.
-    sums = mx.where(within == within[..., -1:], ends, mx.minimum(starts + within, ends))
-    return sums.reshape(*rows, -1)[..., :size]
+def running_total(x: Array, on_cpu: bool) -> Array:
+    """Return the running sum of terms of at least 0. It never falls, and is level over zeros."""
+    if on_cpu:  # Metal has no float64
+        return x.astype(mx.float64).cumsum(axis=-1).astype(mx.float32)
+    # Neighbouring sums were added up in different orders, so they could differ in the last place.
+    return mx.cummax(mx.where(x > 0, x.cumsum(axis=-1), 0.0), axis=-1)
 
 
 def _padded(x: Array) -> Array:

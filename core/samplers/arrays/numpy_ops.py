@@ -31,6 +31,7 @@ class Ops:
     """Reductions, sorts and gathers work along the last axis, and reductions keep it."""
 
     on_host = True
+    is_lazy = False  # whether each operation adds to a graph, so that fewer are worth some work
     device: Any = None  # torch's own
 
     @property
@@ -57,10 +58,10 @@ class Ops:
         return np.errstate(all="ignore")
 
     def fused(self, function: Callable[..., Array]) -> Callable[..., Array]:
-        """`function`, in one pass if possible. It takes this table, then works elementwise.
+        """Return `function`, compiled if possible. It takes this table, then arrays and sizes.
 
-        It is traced again for each shape, so none may grow with the history. Its float constants
-        must be exact in seven digits.
+        It is traced again for each shape and size, so none may grow at every step. Its float
+        constants must be exact in seven digits.
         """
         return function
 
@@ -136,6 +137,21 @@ class Ops:
         result = np.zeros(size, values.dtype)
         np.maximum.at(result, indices.ravel(), values.ravel())
         return result
+
+    def repeat_lengths(self, tokens: Array, known: Array, depth: int) -> Array:
+        """Return for how many places what follows each token equals the start of its row.
+
+        The last `depth` columns are only compared. `known` is true up to some column of each row.
+        """
+        width = tokens.shape[1] - depth
+        matching = known[:, :width]
+        lengths = self.astype(matching, "int64") * 0
+        for back in range(depth):
+            before = slice(back + 1, back + 1 + width)
+            is_equal = tokens[:, before] == tokens[:, back : back + 1]
+            matching = matching & known[:, before] & is_equal
+            lengths = lengths + matching
+        return lengths
 
     @staticmethod
     def address(x: Array) -> int:

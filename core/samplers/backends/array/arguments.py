@@ -30,11 +30,11 @@ class Arguments:
 
     def floats(self, field: str) -> Array:
         """A `[rows, 1]` column."""
-        return self._keep(field, lambda: self.upload_floats(self._values(field))[:, None])
+        return self._keep(field, lambda: self.upload_floats(np.c_[self._values(field)]))
 
     def ints(self, field: str) -> Array:
         """A `[rows, 1]` column, in which `None` is a number too large to matter."""
-        return self._keep(field, lambda: self.upload_ints(self._values(field))[:, None])
+        return self._keep(field, lambda: self.upload_ints(np.c_[self._values(field)]))
 
     def largest(self, field: str) -> Any:
         """The largest magnitude in a column, known on the host."""

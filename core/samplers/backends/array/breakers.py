@@ -30,27 +30,35 @@ class BreakerSearch:
         rows, firsts, rests = zip(*entries, strict=True)
         members = [number * _SET_STRIDE + tokens for number, tokens in enumerate(sets)]
         self.singles = end_to_end(args, singles)
+        self.is_empty = not any(map(len, sets))
         self.longest = 1 + max(map(len, rests))
         self._rows = args.upload_ints(rows)
-        self._firsts = args.upload_ints(firsts)[:, None] * _SET_STRIDE
+        self._firsts = args.upload_ints(np.c_[list(firsts)].astype(np.int64) * _SET_STRIDE)
         self._members = args.upload_ints(np.concatenate([*members, [len(sets) * _SET_STRIDE]]))
         self._rests, self._lengths = newest_first(args, rests)
 
     def tokens_after_last(self, xp: Ops, recent: Window, depth: int) -> Array:
         """A column: how many tokens follow the breaker that starts last. Exact up to `depth`."""
-        width = depth + self.longest
-        tokens, known = (part[:, :width][self._rows] for part in recent)
-        start = xp.arange(width)[None]  # counted back from the newest token
-        after = start - self._lengths
-        found = known & (after >= 0) & self._is_first(xp, tokens)
-        for offset in range(self.longest - 1):
-            token = xp.take(tokens, xp.clip(after + offset, 0, width - 1))
-            found = found & ((token == self._rests[:, offset, None]) | (offset >= self._lengths))
-        # The latest start ranks highest, and then the longest breaker.
-        rank = xp.max(xp.where(found, (_FAR - start) * _FAR + (_FAR - 1 - after), 0))
-        best = xp.max_at(len(recent.tokens), self._rows, rank)
-        return (_FAR - 1 - best % _FAR)[:, None]
+        tables = self._rows, self._firsts, self._members, self._rests, self._lengths
+        return xp.fused(_tokens_after_last)(xp, *recent, depth + self.longest, tables)
 
-    def _is_first(self, xp: Ops, tokens: Array) -> Array:
-        wanted = self._firsts + xp.clip(tokens, -1, _SET_STRIDE - 1)
-        return self._members[xp.searchsorted(self._members, wanted)] == wanted
+
+def _tokens_after_last(
+    xp: Ops, all_tokens: Array, all_known: Array, width: int, tables: tuple[Array, ...]
+) -> Array:
+    rows, firsts, members, rests, lengths = tables
+    tokens, known = all_tokens[:, :width], all_known[:, :width]
+    if has_longer := len(rows) > len(tokens):  # otherwise each row has just its single tokens
+        tokens, known = tokens[rows], known[rows]
+    start = xp.arange(width)  # counted back from the newest token
+    after = start - lengths
+    wanted = firsts + xp.clip(tokens, -1, _SET_STRIDE - 1)
+    found = known & (after >= 0) & (members[xp.searchsorted(members, wanted)] == wanted)
+    for offset in range(rests.shape[1]):
+        token = xp.take(tokens, xp.clip(after + offset, 0, width - 1))
+        found = found & ((token == rests[:, offset : offset + 1]) | (offset >= lengths))
+    # The latest start ranks highest, and then the longest breaker.
+    rank = xp.max(xp.where(found, (_FAR - start) * _FAR + (_FAR - 1 - after), 0))
+    if has_longer:
+        rank = xp.max_at(len(all_tokens), rows, rank)[:, None]
+    return _FAR - 1 - rank % _FAR

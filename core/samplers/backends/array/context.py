@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.arrays import Array, Ops
+from samplers.arrays import NUMPY, Array, Ops
 from samplers.backends.interface import Entry
 from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 from samplers.history import FullHistory
@@ -42,6 +42,7 @@ class Context:
         self, xp: Ops, history: FullHistory, members: Members, number: Array = None
     ) -> None:
         self._xp, self._history = xp, history
+        self._near = NUMPY if history.is_numpy() else xp  # where the per-row fields lie
         self._keys, self.greedy, self._host_keys = members
         self.number = number  # what a `Draw` reads and updates
         self._ranked: tuple[Array, Array] = None, None
@@ -66,26 +67,28 @@ class Context:
     @functools.cached_property
     def position(self) -> Array:
         """The length of the output. It is negative while an engine is still reading the prompt."""
-        return self._xp.astype(self._xp.upload(self._history.positions()), "int64")[:, None]
+        return self._xp.upload(self._as_column(self._history.positions()))
 
     @functools.cached_property
     def length(self) -> Array:
-        stored = self._ends - self._xp.clip(self._column("starts"), 0, None)
-        return self._xp.clip(stored, 0, None) + self._draft_count
+        stored = self._ends - self._near.clip(self._column("starts"), 0, None)
+        return self._xp.upload(self._near.clip(stored, 0, None) + self._draft_count)
 
     def recent(self, count: Array, width: int) -> Window:
         """The last `count` tokens of each row, in `width` columns."""
         xp, stored, drafts = self._xp, self._history.tokens, self._history.drafts
-        back = xp.arange(width)[None]
-        known = back < xp.minimum(count, self.length)
-        tokens = xp.astype(known, "int64")  # any value will do where there is no token
-        if 0 not in stored.shape:
-            slots = xp.clip(self._column("slots"), 0, len(stored) - 1)
-            places = self._ends - 1 - (back - self._draft_count)
-            tokens = xp.astype(stored[slots, xp.clip(places, 0, stored.shape[1] - 1)], "int64")
+        last, draft_count = xp.upload(self._ends - 1), xp.upload(self._draft_count)
+        back, known, places = xp.fused(_looking_back)(
+            xp, count, self.length, last, draft_count, width
+        )
+        if 0 in stored.shape:
+            tokens = xp.astype(known, "int64")  # any value will do where there is no token
+        else:
+            slots = xp.upload(self._near.clip(self._column("slots"), 0, len(stored) - 1))
+            tokens = xp.astype(stored[slots, places], "int64")
         if len(drafts):
-            places = xp.clip(self._column("draft_ends") - 1 - back, 0, len(drafts) - 1)
-            tokens = xp.where(back < self._draft_count, drafts[places], tokens)
+            places = xp.clip(xp.upload(self._column("draft_ends") - 1) - back, 0, len(drafts) - 1)
+            tokens = xp.where(back < draft_count, drafts[places], tokens)
         return Window(tokens, known)
 
     @functools.cached_property
@@ -99,14 +102,26 @@ class Context:
 
     @functools.cached_property
     def _ends(self) -> Array:
-        return self._xp.clip(self._column("ends"), 0, self._history.tokens.shape[1])
+        return self._near.clip(self._column("ends"), 0, self._history.tokens.shape[1])
 
     @functools.cached_property
     def _draft_count(self) -> Array:
-        return self._xp.astype(self._xp.upload(self._history.draft_counts()), "int64")[:, None]
+        return self._as_column(self._history.draft_counts())
 
     def _column(self, field: str) -> Array:
-        return self._xp.astype(self._xp.upload(getattr(self._history, field)), "int64")[:, None]
+        return self._as_column(getattr(self._history, field))
+
+    def _as_column(self, values: Array) -> Array:
+        return self._near.astype(self._near.upload(values), "int64")[:, None]
+
+
+def _looking_back(
+    xp: Ops, count: Array, length: Array, last: Array, draft_count: Array, width: int
+) -> tuple[Array, Array, Array]:
+    """Return each distance back, whether a token lies there, and its place if it is stored."""
+    back = xp.arange(width)
+    places = xp.clip(last - xp.clip(back - draft_count, 0, None), 0, None)
+    return back, back < xp.minimum(count, length), places
 
 
 def uniform(xp: Ops, counters: Array | int, a: Array, b: Array) -> Array:

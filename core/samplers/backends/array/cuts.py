@@ -43,10 +43,10 @@ def keep_best(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
 def keep_mass(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     if args.leaders is not None and args.leaders <= xp.longest_sort:
         ranked = context.largest(x, args.leaders)
-        best, lowest = ranked[:, :1], nucleus.edge_among_leaders(xp, x, args.floats("mass"), ranked)
+        best, lowest = xp.fused(nucleus.best_and_edge)(xp, x, args.floats("mass"), ranked)
     else:
         best = context.largest(x, 1)
-        lowest = nucleus.edge(xp, x, args.floats("mass"), best)
+        lowest = xp.fused(nucleus.edge)(xp, x, args.floats("mass"), best)
     if args.largest("min_keep") > 1:
         lowest = xp.minimum(lowest, _kth_best(xp, x, args, "min_keep"))
     return context.with_largest(_keep_from(xp, x, lowest), best)

@@ -15,11 +15,7 @@ _LN2 = math.log(2)
 
 def draw(xp: Ops, x: Array, context: Context) -> Array:
     """A column of token ids."""
-    tokens = xp.astype(xp.arange(x.shape[1]), "int32")[None]
-    numbers = xp.fused(uniform)(xp, tokens, *context.stream)
-    return xp.argmax(
-        xp.fused(_gumbel_scores)(xp, x, context.largest(x, 1), context.greedy, numbers)
-    )
+    return xp.fused(_gumbel_max)(xp, x, context.largest(x, 1), context.greedy, *context.stream)
 
 
 def draw_under_surprise(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -58,10 +54,11 @@ def _near(xp: Ops, p: Array, live: Array, target: Array, number: Array) -> Array
     return xp.where(live, -NEAR_SHARPNESS * distance * distance / (1 + distance), -math.inf)
 
 
-def _gumbel_scores(xp: Ops, x: Array, best: Array, greedy: Array, numbers: Array) -> Array:
+def _gumbel_max(xp: Ops, x: Array, best: Array, greedy: Array, a: Array, b: Array) -> Array:
+    numbers = uniform(xp, xp.astype(xp.arange(x.shape[1]), "int32"), a, b)
     # A dropped token loses whatever its number, and `log1p` is quickest on a tiny one.
     numbers = xp.where(x > -math.inf, numbers, 1e-12)
-    return xp.where(greedy, x, (x - best) - xp.log(-xp.log1p(-numbers)))
+    return xp.argmax(xp.where(greedy, x, (x - best) - xp.log(-xp.log1p(-numbers))))
 
 
 def _only(xp: Ops, x: Array, token: Array) -> Array:

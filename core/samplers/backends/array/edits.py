@@ -13,6 +13,8 @@ from samplers.backends.array.breakers import BreakerSearch
 from samplers.backends.array.context import Context, Window
 from samplers.backends.array.lists import Listed, end_to_end, newest_first
 
+_LEAST_WIDTH = 64  # tokens of history, where widths are rounded up
+
 
 def penalize_seen(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     tokens, known = _window(xp, args, context)
@@ -24,14 +26,15 @@ def penalize_seen(xp: Ops, x: Array, args: Arguments, context: Context) -> Array
 
 
 def penalize_repeats(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    penalties, longest, breakers = args.table(_penalty_table)
+    penalties, reach, most, breakers = args.table(_penalty_table)
     depth = penalties.shape[1] - 1
     recent = _window(xp, args, context, spare=depth + breakers.longest)
-    reach = xp.minimum(longest, breakers.tokens_after_last(xp, recent, depth))
-    tokens, lengths = _repeats(xp, recent, depth)
-    length = _by_row(xp, tokens).spread_max(xp, x, xp.minimum(lengths, reach))
-    penalized = (length > 0) & ~breakers.singles.mask(xp, x)
-    return _edit(xp, x, penalized, x - xp.take(penalties, length))
+    if not breakers.is_empty:
+        reach = xp.minimum(reach, breakers.tokens_after_last(xp, recent, depth))
+    length = xp.fused(_longest_repeats)(xp, x, *recent, reach, depth)
+    if not breakers.is_empty:
+        return xp.fused(_penalized_unless_listed)(xp, x, length, penalties, most, *breakers.singles)
+    return xp.fused(_penalized)(xp, x, length, penalties, most)
 
 
 def ban_repeats(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -60,22 +63,41 @@ def ban(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
 
 def _window(xp: Ops, args: Arguments, context: Context, spare: int = 0) -> Window:
     """The tokens that a history edit reads, and `spare` empty columns after the oldest."""
-    count = xp.where(args.ints("output_only") > 0, context.position, context.length)
-    width = max(min(context.max_length, args.largest("window")), 1)
-    return context.recent(xp.minimum(count, args.ints("window")), width + spare)
+    if args.are_all("output_only", False):
+        count = args.ints("window")
+    else:
+        count = xp.where(args.ints("output_only") > 0, context.position, context.length)
+        count = xp.minimum(count, args.ints("window"))
+    width = max(context.max_length, 1)
+    if xp.is_lazy:  # so that what is compiled is traced again only when the history has doubled
+        width = max(1 << (width - 1).bit_length(), _LEAST_WIDTH)
+    return context.recent(count, max(min(width, args.largest("window")), 1) + spare)
 
 
 def _repeats(xp: Ops, recent: Window, depth: int) -> tuple[Array, Array]:
     """Each token, and for how many places what precedes it equals the end of the history."""
-    tokens, known = recent
-    width = tokens.shape[1] - depth
-    matching = known[:, :width]
-    lengths = xp.astype(matching, "int64") * 0
-    for back in range(depth):
-        before = slice(back + 1, back + 1 + width)
-        matching = matching & known[:, before] & (tokens[:, before] == tokens[:, back : back + 1])
-        lengths = lengths + matching
-    return tokens[:, :width], lengths
+    lengths = xp.repeat_lengths(*recent, depth)
+    return recent.tokens[:, : lengths.shape[1]], lengths
+
+
+def _longest_repeats(
+    xp: Ops, x: Array, tokens: Array, known: Array, reach: Array, depth: int
+) -> Array:
+    """Return, shaped like `x`, the longest repeat that each token would continue."""
+    tokens, lengths = _repeats(xp, Window(tokens, known), depth)
+    return _by_row(xp, tokens).spread_max(xp, x, xp.minimum(lengths, reach))
+
+
+def _penalized_unless_listed(
+    xp: Ops, x: Array, length: Array, penalties: Array, most: Array, rows: Array, tokens: Array
+) -> Array:
+    return xp.where(Listed(rows, tokens).mask(xp, x), x, _penalized(xp, x, length, penalties, most))
+
+
+def _penalized(xp: Ops, x: Array, length: Array, penalties: Array, most: Array) -> Array:
+    """Return `_edit`'s result. `most` is its bound, which as a constant would be rounded."""
+    edited = xp.maximum(xp.minimum(x - xp.take(penalties, length), most), -most)
+    return xp.where((length > 0) & (x > -math.inf), edited, x)
 
 
 def _by_row(xp: Ops, tokens: Array) -> Listed:
@@ -95,12 +117,13 @@ def _drop(xp: Ops, x: Array, banned: Array) -> Array:
     return xp.where(xp.max(rest) > -math.inf, rest, x)
 
 
-def _penalty_table(args: Arguments) -> tuple[Array, Array, BreakerSearch]:
+def _penalty_table(args: Arguments) -> tuple[Array, Array, Array, BreakerSearch]:
     longest = [len(step.penalties) - 1 for step in args.steps]
     table = np.zeros((len(longest), max(longest) + 1))
     for row, step in zip(table, args.steps, strict=True):
         row[: len(step.penalties)] = step.penalties
-    return args.upload_floats(table), args.upload_ints(longest)[:, None], BreakerSearch(args)
+    reach, most = args.upload_ints(np.c_[longest]), args.upload_floats([[FLOAT32_MAX]])
+    return args.upload_floats(table), reach, most, BreakerSearch(args)
 
 
 def _bias_table(args: Arguments) -> tuple[Listed, Array]:

@@ -81,7 +81,7 @@ class Group:
     def sample(self, logits: Array, history: FullHistory, state: DrawState) -> Array:
         """Return a token for each row, drawn from its result before that is rounded."""
         x, has_live, context = self.run(logits, history, state)
-        return self._xp.where(has_live, draws.draw(self._xp, x, context), -1)[:, 0]
+        return self._xp.fused(_if_live)(self._xp, has_live, draws.draw(self._xp, x, context))
 
 
 def _sanitize(xp: Ops, logits: Array, context: Context) -> tuple[Array, Array]:
@@ -89,17 +89,17 @@ def _sanitize(xp: Ops, logits: Array, context: Context) -> tuple[Array, Array]:
 
     A row with no live token becomes zeros, and is marked in the column returned beside them.
     """
-    x = xp.fused(_without_nan)(xp, widened(xp, logits))
-    best = xp.max(x)
-    x, best, has_live = xp.fused(_with_finite_best)(xp, x, best)
+    x, best, has_live = xp.fused(_with_finite_best)(xp, widened(xp, logits))
     return context.with_largest(x, best), has_live
 
 
-def _without_nan(xp: Ops, x: Array) -> Array:
-    return xp.where(x > -math.inf, x, -math.inf)
+def _if_live(xp: Ops, has_live: Array, tokens: Array) -> Array:
+    return xp.where(has_live, tokens, -1)[:, 0]
 
 
-def _with_finite_best(xp: Ops, x: Array, best: Array) -> tuple[Array, Array, Array]:
+def _with_finite_best(xp: Ops, x: Array) -> tuple[Array, Array, Array]:
+    x = xp.where(x > -math.inf, x, -math.inf)
+    best = xp.max(x)
     is_finite = abs(best) < math.inf
     x = xp.where(x == best, xp.where(is_finite, x, 0.0), xp.where(is_finite, x, -math.inf))
     return x, xp.where(is_finite, best, 0.0), best > -math.inf

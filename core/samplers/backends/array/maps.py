@@ -12,7 +12,7 @@ from samplers.primitives import GREEDY_BELOW
 
 
 def scale(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    return _divide(xp, x, context.largest(x, 1), args.table(_temperatures))
+    return xp.fused(_divide)(xp, x, context.largest(x, 1), args.table(_temperatures))
 
 
 def scale_by_entropy(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:

@@ -9,12 +9,14 @@ from samplers.arrays import Array, Ops
 _LOG2_E = math.log2(math.e)
 
 
-def edge_among_leaders(xp: Ops, x: Array, share: Array, ranked: Array) -> Array:
+def best_and_edge(xp: Ops, x: Array, share: Array, ranked: Array) -> tuple[Array, Array]:
     """For rows in which every live token past the `ranked` best ties with the last of those."""
-    weights = xp.exp(ranked - ranked[:, :1])
+    best = ranked[:, :1]
+    weights = xp.exp(ranked - best)
     sums = xp.cumsum(weights)
     ties = xp.clip(xp.sum(x > -math.inf) - ranked.shape[1], 0, None)
-    return _first_to_reach(xp, ranked, sums, share * (sums[:, -1:] + ties * weights[:, -1:]))
+    mass = share * (sums[:, -1:] + ties * weights[:, -1:])
+    return best, _first_to_reach(xp, ranked, sums, mass)
 
 
 def edge(xp: Ops, x: Array, share: Array, best: Array) -> Array:
@@ -38,10 +40,10 @@ def edge(xp: Ops, x: Array, share: Array, best: Array) -> Array:
 
 
 def _mass(xp: Ops, x: Array, best: Array) -> Array:
-    return xp.sum(xp.fused(_weights)(xp, x, best))
+    return xp.sum(_weights(x, best))
 
 
-def _weights(xp: Ops, x: Array, best: Array) -> Array:
+def _weights(x: Array, best: Array) -> Array:
     return 2.0 ** ((x - best) * _LOG2_E)  # MLX's CPU takes nearly twice as long over `exp`
 
 

@@ -100,7 +100,8 @@ class ArrayRunner:
             given, own = _rows_of(group, logits, history)
             x, has_live = group.run(given, own, self._workspace.draw_state)[:2]
             x = xp.where(has_live, narrowed(xp, x, self._dtype), given)
-            logits = xp.put(logits, group.places, x)
+            is_whole = xp.is_lazy and len(x) == len(logits)  # a lazy library writes nothing back
+            logits = x if is_whole else xp.put(logits, group.places, x)
             del given, x  # or they would live beside the next group's
         return logits
 
@@ -127,7 +128,8 @@ class ArrayRunner:
         """Return the history where it is needed, with a bound on the tokens that each row reads."""
         history, reach = rows.history(self._xp), self._reach[slots]
         if task & RUN and reach.any():
-            history = history.on(self._xp)
+            keeps_columns = self._xp.is_lazy and history.is_numpy()
+            history = history.on(self._xp, ("tokens", "drafts") if keeps_columns else ARRAYS)
         else:  # only positions are wanted, which cost least on the host if it has them
             history = history.on(self._xp, () if history.is_numpy() else PER_ROW)
         history.max_length = np.minimum(history.max_length, reach)
