@@ -10,7 +10,7 @@ from integration_tests.conformance import cases, checks, tokens
 from integration_tests.conformance.driver import Reply, Request
 from integration_tests.conformance.languages import SCHEMA
 from samplers import SamplerError
-from samplers_mlx import generate_kwargs, insert_kwargs
+from samplers_mlx import generate_kwargs, insert_kwargs, make_sampler
 
 PROMPT = tokens.encode("aaaaaaaa bbbb abcacb")
 # One penalty counts the prompt and the other does not, so both its tokens and its end matter.
@@ -49,6 +49,21 @@ def test_kwargs_can_be_used_again(make, run, chain):
     kwargs = make(chain)
     for prompt in PROMPT, PROMPT * 3, PROMPT[:1], PROMPT[:1], PROMPT:
         assert run(kwargs, prompt) == run(make(chain), prompt)
+
+
+@pytest.mark.parametrize("chain", [CHAIN, MIROSTAT, SCHEMA], ids=["history", "memory", "grammar"])
+def test_kwargs_can_be_used_again_where_no_start_is_announced(make, run, chain):
+    kwargs = {**make(chain), "prompt_progress_callback": None}  # as in mlx-vlm
+    for prompt in PROMPT, PROMPT * 3, PROMPT[:5], PROMPT:
+        assert run(kwargs, prompt) == run(make(chain), prompt)
+
+
+def test_a_grammar_lets_the_model_run_before_it_makes_its_mask(make, monkeypatch):
+    started, logits = [], mx.zeros((1, tokens.SIZE))
+    monkeypatch.setattr(mx, "async_eval", started.append)
+    for chain in CHAIN, SCHEMA:
+        make(chain)["logits_processors"][0](mx.array(PROMPT), logits)
+    assert [array is logits for array in started] == [True]
 
 
 def test_without_a_seed_each_start_takes_one_from_mlx(make, run):
@@ -175,3 +190,9 @@ def test_insert_kwargs_takes_lists(tokenizer):
 def test_batch_generate_does_not_take_the_kwargs(model, tokenizer, make):
     with pytest.raises(TypeError, match="prompt_progress_callback"):
         mlx_lm.batch_generate(model, tokenizer, [PROMPT, PROMPT], **make())
+
+
+def test_batch_generate_takes_a_sampler(model, tokenizer):
+    sampler = make_sampler(f"logit_bias({{{tokens.IDS['x']}: 99}})")
+    reply = mlx_lm.batch_generate(model, tokenizer, [PROMPT, [9]], max_tokens=3, sampler=sampler)
+    assert reply.texts == ["xxx", "xxx"]

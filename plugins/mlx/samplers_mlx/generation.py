@@ -50,8 +50,12 @@ class Generation:
         # With a draft model the engine announces no start, and shows one token of the prompt.
         if length == 1 <= self._length:
             self.restart(self._name)  # it may only be checking its first drafts
-        elif length <= self._length:
+        elif length <= self._length and self._first == 1:
             refuse_drafts(self.chain)
+        elif self._first is not None and length != self._length + 1:
+            self.restart()  # mlx-vlm announces no start either
+        if self.chain.has_grammar:
+            mx.async_eval(logits)  # so that the model runs while the host makes the mask
         self._first, self._length = length if self._first is None else self._first, length
         self._history = self._history_of(tokens.astype(mx.int32), self._first)
         # The engine would normalise bfloat16 in bfloat16, which loses much of the tail.
@@ -93,7 +97,7 @@ def seed_or_random(seed: int | None) -> int:
 
 def as_ids(drawn: Any) -> Any:
     """A row with no live token draws -1. The engine looks ids up unchecked, so give it 0."""
-    return mx.maximum(drawn, 0).astype(mx.uint32)
+    return mx.maximum(drawn, mx.array([0], drawn.dtype)).astype(mx.uint32)
 
 
 def refuse_drafts(chain: Chain) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -42,7 +43,9 @@ def make_sampler(
 
     def sample(logprobs: Any) -> Any:
         nonlocal drawn
-        rows = logprobs.reshape(-1, logprobs.shape[-1]).astype(mx.float32)
+        rows = logprobs.reshape(math.prod(logprobs.shape[:-1]), logprobs.shape[-1]).astype(
+            mx.float32
+        )
         # Each row has a position of its own, be it a draft or another sequence.
         positions, drawn = drawn + np.arange(len(rows)), drawn + len(rows)
         history = History(_NO_TOKENS, slots=0, prompt_ends=-positions)

@@ -1,0 +1,56 @@
+"""Reads the body of a request to `mlx_lm.server`, and refuses chains that it cannot run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from samplers import Chain
+from samplers.toolkit import checked_seed, refuse_memory
+from samplers.toolkit.serving import Body, Config, Front, Refusal
+
+_PENALTIES = "repetition", "presence", "frequency"
+
+
+class MlxFront(Front):
+    """The front of a server that was started with the command-line `options`."""
+
+    truncation = "top_p min_p top_k"
+    routes = (*Front.routes, "/chat/completions")
+
+    def __init__(self, config: Config, tokenizer: Any, options: Any) -> None:
+        self._has_drafts = options.draft_model is not None
+        defaults = {name: getattr(options, name) for name in self.truncation.split()}
+        defaults["top_p"] = defaults["top_p"] or 1.0  # to mlx-lm, 0 is off
+        defaults["temperature"] = options.temp
+        super().__init__(config, tokenizer, defaults, tokenizer.eos_token_ids)
+
+    def end_tokens_for(self, body: Body) -> list[int]:
+        return super().end_tokens_for({})  # mlx-lm ignores stop_token_ids
+
+    def translated(self, body: Body, path: str) -> Body:
+        if body.get("repetition_penalty") == 0:  # to mlx-lm, that is off
+            del body["repetition_penalty"]
+        if body.get("seed") == -1:  # llama.cpp's clients send it for no seed
+            del body["seed"]
+        return body
+
+    def left_to_engine(self, body: Body, path: str) -> Collection[str]:
+        return ("logit_bias",)
+
+    def fields_for(self, path: str) -> Mapping[str, Any]:
+        return {**self.model_fields, "temperature_last": True}
+
+    def check(self, chain: Chain, body: Body | None) -> None:
+        if self._has_drafts:
+            refuse_memory([chain], "speculative decoding", "Use a server with no --draft-model")
+        if body is None:
+            return
+        if body.get("seed") is not None:
+            checked_seed(body["seed"])
+        for kind in _PENALTIES:
+            if body.get(f"{kind}_penalty") and f"{kind}_context_size" in body:
+                raise Refusal(
+                    f"{kind}_context_size does not act in a chain. Leave it out, and write "
+                    f"{kind}_penalty(..., window=...) in samplers."
+                )
