@@ -19,6 +19,12 @@ from samplers_trtllm import sampling_params
 VOCAB = 256  # the CPU does the copies that a GPU would, so a wide row would add them to the time
 
 
+def empty_but_for_tokens(*size, empty=torch.empty, **kind):
+    """No kernel fills in the drawn tokens, which are then used as indices."""
+    tensor = empty(*size, **kind)
+    return tensor.zero_() if tensor.dtype == torch.int64 and tensor.is_cpu else tensor
+
+
 def situation(chain, count, seed=None):
     """Return what comes before a step, which is not timed, and the step."""
     llm = types.SimpleNamespace(args=types.SimpleNamespace(disable_overlap_scheduler=True))
@@ -42,6 +48,7 @@ def situation(chain, count, seed=None):
 def main(backend, count, repeats):
     torch.set_num_threads(1)
     fake_gpu.pose_as_gpu(backend)
+    torch.empty = empty_but_for_tokens
     sys.modules["tensorrt_llm"] = types.SimpleNamespace(SamplingParams=dict)
     results = {}
     cases = {name: (chain, None) for name, chain in steps.CHAINS.items()}
