@@ -8,7 +8,7 @@ import numpy as np
 
 from samplers.arrays import Array, Ops
 from samplers.backends import columns
-from samplers.backends.rows import PackedRows, Rows
+from samplers.backends.rows import PackedRows, Rows, StoredRows
 from samplers.history import PER_ROW, FullHistory
 
 
@@ -31,6 +31,8 @@ class Locator:
     def __call__(self, rows: Rows, reads_tokens: bool) -> Located:
         if isinstance(rows, PackedRows):
             return _locate_packed(rows)
+        if type(rows) is StoredRows and len(rows.slots) == 1 and not self._xp.on_host:
+            return _locate_lone(self._xp, rows)
         history = rows.history(self._xp)
         if self._last[0] is not history or self._last[1] != reads_tokens:
             self._last = history, reads_tokens, *self._fields_of(history, reads_tokens)
@@ -81,6 +83,23 @@ class Locator:
         for name, array in arrays.items():
             packed[name], column = column, column + 8 * array.size
         return packed
+
+
+def _locate_lone(xp: Ops, rows: StoredRows) -> Located:
+    """Describe a batch's only row by constants, so that a step uploads nothing."""
+    slot, stored, mirror = int(rows.slots[0]), rows.by_slot, rows.mirror
+    start, end = int(stored.starts[slot]), int(stored.ends[slot])
+    on_device, address, size = None, 0, 0
+    if mirror.is_read[slot]:
+        on_device = mirror.all_but_newest(xp, stored, rows.slots, end)
+        if mirror.sent[slot] < end:
+            on_device[end - 1].fill_(int(stored.tokens[0, end - 1]))
+            mirror.sent[slot] = end
+        address, size = columns.of_array(on_device), on_device.shape[0]
+    constant = columns.of_constant
+    tokens = address, size, 1, 1, size, 0, 0, 0, constant(start)
+    positions = 0, constant(int(stored.prompt_ends[slot])), constant(end), 0, 0
+    return Located(constant(slot), tokens, positions, on_device)
 
 
 def _locate_packed(rows: PackedRows) -> Located:
