@@ -12,6 +12,7 @@ from benchmarks.parts import (
     add,
     chains,
     churn,
+    control,
     fairness,
     grammars,
     host,
@@ -34,7 +35,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, scale, startup, repeats, add),
-        *(churn, fairness, host, vllm, grammars, trtllm, mlx),
+        *(churn, control, fairness, host, vllm, grammars, trtllm, mlx),
     )
 }
 

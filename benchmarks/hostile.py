@@ -113,12 +113,16 @@ _STEPS = [
     ),
     *("top_p(0.9999)", "top_p(0.1, min_keep=150000)", "typical(0.9999)", "top_n_sigma(9)"),
     *("typical(0.1, min_keep=150000)", _FLAT_TAIL, "tail_free(0.999)", "top_h(0.99)", "p_less()"),
+    *("stop_loops(4096, 2, min_span=0)", "stop_loops(4096, min_span=60000)", "cite_prompt(1, 1)"),
+    *("when(inside([[7, 7, 7, 9], [8, 7, 7, 9]]), top_k(70000))", "no_repeat_ngram(256)"),
+    f"when(looping(64, min_span=9000), force({[7] * 255 + [9]}))",
     *("xtc(1, 1e-9, min_keep=150000)", "dynamic_temperature(500, 1000)"),
 ]
 LISTS: dict[str, Callable[[Random, int], str]] = {
     "biases": lambda rng, n: f"logit_bias({dict.fromkeys(_ids(rng, n), 1)})",
     "banned ids": lambda rng, n: _call("ban", [[token] for token in _ids(rng, n)]),
     "banned runs of 64 ids": lambda rng, n: _call("ban", [[7] * 63 + [t] for t in _ids(rng, n)]),
+    "biased phrases": lambda rng, n: _call("phrase_bias", [[w, 1] for w in _words(rng, n, 60)]),
     "protected ids": lambda rng, n: _call("xtc", 1, protect=_ids(rng, n)),
     "banned words": lambda rng, n: _call("ban", _words(rng, n, 60)),
     "biased texts": lambda rng, n: _call(

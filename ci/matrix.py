@@ -74,7 +74,7 @@ def _vllm(folder: str, release: str) -> Environment:
     return Environment(
         folder,
         "",
-        ("pytest",),
+        ("pytest", "mineru-vl-utils"),
         least_python="3.11",
         rig="integration_tests/vllm/rig",
         rig_variables={"RIG_VLLM": release},
@@ -115,6 +115,7 @@ MAIN = Environment(
     (
         *_pins(NEWEST, "transformers", "llguidance"),
         f"mlx-lm=={NEWEST['mlx-lm']}; python_version >= '3.11'",
+        "logits-processor-zoo==0.2.1",
     ),
     torch=TORCH,
 )

@@ -2,17 +2,20 @@
 
 from samplers import primitives
 from samplers.batch import Batch, apply
-from samplers.chain import Chain, Sampler
+from samplers.chain import Chain, Condition, Sampler
 from samplers.errors import NoLiveTokenError, SamplerError
 from samplers.history import History
 from samplers.hooks import hookimpl
 from samplers.reading import ChainLike, load, parse
+from samplers.rules.conditions import EndsWith, Inside, Looping, Position, Thinking
+from samplers.rules.control import Force, ForceEnd, StopLoops, ThinkingBudget, When
 from samplers.rules.feedback import AdaptiveP, Mirostat
 from samplers.rules.floors import Epsilon, Eta, MinP, PLess, TopA, TopNSigma
 from samplers.rules.listed import Ban, LogitBias, MinLength
 from samplers.rules.penalties import FrequencyPenalty, PresencePenalty, RepetitionPenalty
 from samplers.rules.repeats import Dry, NoRepeatNgram
 from samplers.rules.reshaping import DynamicTemperature, QuadraticSmoothing, Temperature
+from samplers.rules.tasks import CitePrompt, LengthBias, LengthDecay, PhraseBias
 from samplers.rules.truncation import TailFree, TopH, TopK, TopP, Typical, Xtc
 from samplers.vocabulary import Vocabulary
 
@@ -22,26 +25,40 @@ __all__ = [
     "Batch",
     "Chain",
     "ChainLike",
+    "CitePrompt",
+    "Condition",
     "Dry",
     "DynamicTemperature",
+    "EndsWith",
     "Epsilon",
     "Eta",
+    "Force",
+    "ForceEnd",
     "FrequencyPenalty",
     "History",
+    "Inside",
+    "LengthBias",
+    "LengthDecay",
     "LogitBias",
+    "Looping",
     "MinLength",
     "MinP",
     "Mirostat",
     "NoLiveTokenError",
     "NoRepeatNgram",
     "PLess",
+    "PhraseBias",
+    "Position",
     "PresencePenalty",
     "QuadraticSmoothing",
     "RepetitionPenalty",
     "Sampler",
     "SamplerError",
+    "StopLoops",
     "TailFree",
     "Temperature",
+    "Thinking",
+    "ThinkingBudget",
     "TopA",
     "TopH",
     "TopK",
@@ -49,6 +66,7 @@ __all__ = [
     "TopP",
     "Typical",
     "Vocabulary",
+    "When",
     "Xtc",
     "apply",
     "hookimpl",

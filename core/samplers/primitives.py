@@ -13,7 +13,7 @@ import enum
 import functools
 import math
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Protocol
 
@@ -23,31 +23,40 @@ from numpy.typing import NDArray
 from samplers import limits
 
 __all__ = [
+    "Age",
     "Ban",
     "BanRepeats",
     "Bend",
     "Bias",
+    "BiasPhrases",
     "Call",
     "Ceiling",
     "DrawNearProbability",
     "DrawUnderSurprise",
     "Floor",
     "Follower",
+    "Force",
+    "Gate",
     "KeepBest",
     "KeepCurvature",
     "KeepEntropy",
     "KeepMass",
     "KeepTypical",
+    "Loop",
     "Mask",
     "PenalizeRepeats",
     "PenalizeSeen",
     "Primitive",
+    "Ramp",
     "Recent",
     "Scale",
     "ScaleByEntropy",
 ]
 
 GREEDY_BELOW = 1e-5  # a lower temperature keeps the best token and divides nothing
+LARGEST_RAMP = 1e4  # of the change that a `Ramp` makes
+LONGEST_WAIT = 3  # tokens for which a `Force` waits until a character is whole
+_LONGEST_REPEAT = 1024
 
 
 class Range(NamedTuple):
@@ -71,6 +80,7 @@ class Holds(enum.Enum):
     DISTINCT_IDS = enum.auto()
     PHRASES = enum.auto()
     BREAKERS = enum.auto()
+    SPLITS = enum.auto()
 
 
 TokenIds = Sequence[int] | NDArray[np.int64]
@@ -79,6 +89,8 @@ Breaker = tuple[TokenIds, Sequence[int]]
 _Number = Annotated[float, Holds.NUMBER]
 _NonNegative = Annotated[float, Holds.NUMBER, Range(0)]
 _Positive = Annotated[float, Holds.POSITIVE]
+_Flag = Annotated[bool, Holds.FLAG]
+_Phrases = Annotated[Sequence[Sequence[int]], Holds.PHRASES]
 _Count = Annotated[int, Holds.INTEGER, Range(0, limits.INTEGER)]
 _CountOrNone = Annotated[int | None, Holds.INTEGER, Range(0, limits.INTEGER)]
 
@@ -113,10 +125,15 @@ class Draw(Primitive):
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryEdit(Edit):
-    """Reads the last `window` tokens of the prompt and output, or of the output only."""
+    """Reads the last `window` tokens of the prompt and output, or of the output only.
+
+    With `prompt_only`, earlier uses of a token count only if they lie in the prompt. A repeat to
+    be continued is still the end of the whole history.
+    """
 
     window: _CountOrNone = None
-    output_only: Annotated[bool, Holds.FLAG] = False
+    output_only: _Flag = False
+    prompt_only: _Flag = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,12 +141,13 @@ class PenalizeSeen(HistoryEdit):
     """Penalise each token that the history holds `c > 0` times.
 
     A positive logit is divided by `divisor` and any other multiplied. It then loses
-    `once + c * per_use`.
+    `once + c * per_use`. The `protected` tokens stay as they are.
     """
 
     divisor: _Positive = 1.0
     per_use: _Number = 0.0
     once: _Number = 0.0
+    protected: Annotated[TokenIds, Holds.IDS] = ()
 
 
 @dataclass(frozen=True)
@@ -149,9 +167,13 @@ class PenalizeRepeats(HistoryEdit):
 
 @dataclass(frozen=True)
 class BanRepeats(HistoryEdit):
-    """Drop each token that would continue a repeat of `length` tokens, unless none would live."""
+    """Drop each token that would continue a repeat of `length` tokens, unless none would live.
 
-    length: _Count
+    The `protected` tokens stay.
+    """
+
+    length: Annotated[int, Holds.INTEGER, Range(0, _LONGEST_REPEAT)]
+    protected: Annotated[TokenIds, Holds.IDS] = ()
 
 
 @dataclass(frozen=True)
@@ -169,8 +191,112 @@ class Ban(Edit):
     With `until`, it acts only while the output has fewer tokens than that.
     """
 
-    phrases: Annotated[Sequence[Sequence[int]], Holds.PHRASES]
+    phrases: _Phrases
     until: _CountOrNone = None
+
+
+@dataclass(frozen=True)
+class BiasPhrases(Edit):
+    """Add `amounts[i]` to the last token of `phrases[i]`, if the rest of it ends the history."""
+
+    phrases: _Phrases
+    amounts: Annotated[Sequence[float], Holds.NUMBERS]
+
+
+class Test(Primitive):
+    """Holds or does not, by a row's tokens alone. A `Condition` lowers to tests."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Age(Test):
+    """Hold while the last marker in the history is one of `opens`, and its age is in a range.
+
+    The age is the number of tokens after it, and must be at least `least` and under `below`. Of
+    two markers that end together the longer counts, and of equal ones that in `closes`. With no
+    `opens`, the age is the length of the output.
+    """
+
+    opens: _Phrases = ()
+    closes: _Phrases = ()
+    least: _Count = 0
+    below: _CountOrNone = None
+
+
+@dataclass(frozen=True)
+class Loop(Test):
+    """Hold if the last `max(p * repeats, min_span)` output tokens have a period `p` in range."""
+
+    min_period: Annotated[int, Holds.INTEGER, Range(1, limits.PERIOD)]
+    max_period: Annotated[int, Holds.INTEGER, Range(1, limits.PERIOD)]
+    repeats: Annotated[int, Holds.INTEGER, Range(2, limits.INTEGER)]
+    min_span: _Count = 0
+
+    @property
+    def span(self) -> int:
+        """The most tokens that it reads."""
+        return min(max(self.max_period * self.repeats, self.min_span), limits.INTEGER)
+
+
+@dataclass(frozen=True)
+class Gate(Primitive):
+    """Run `then` if all the tests hold, and else `otherwise`. Neither has a `Mask` or a `Draw`."""
+
+    tests: Sequence[Primitive]
+    then: Sequence[Primitive]
+    otherwise: Sequence[Primitive] = ()
+
+
+class Splits(NamedTuple):
+    """The tokens that end within a UTF-8 character, in order, and how many bytes each lacks.
+
+    For a token that only continues a character, the count is minus its own length.
+    """
+
+    tokens: Any = ()
+    lacking: Any = ()
+
+
+NO_SPLITS = Splits()
+
+
+@dataclass(frozen=True)
+class Force(Primitive):
+    """Leave only the next of `tokens`, right after any `Mask`, and skip all the other steps.
+
+    With `j` the most of its first tokens, but not all, that end the output, the next is number `j`.
+    It acts if that token is live, and its `Gate` led to it at this step or one of the `j` before.
+    With `is_choice` it leaves any of the tokens, and `j` is 0. While `j` is 0 and the output ends
+    within a character it waits, unless its `Gate` also led to it `LONGEST_WAIT` steps ago.
+    """
+
+    tokens: Annotated[TokenIds, Holds.IDS, Range(1, limits.FORCED)]
+    is_choice: _Flag = False
+    splits: Annotated[Splits, Holds.SPLITS] = NO_SPLITS
+    # A program has its `Force` steps first, each with the tests of the `Gate` that it stood in.
+    tests: Sequence[Primitive] = ()
+    negated: _Flag = False
+
+
+@dataclass(frozen=True)
+class Ramp(Edit):
+    """Add `amount * (n / unit) ** power + abs(x) * expm1(growth * n)` to some logits `x`.
+
+    `n` is the age by `since`, less `origin`. It acts if `since` holds and `n` is not negative. The
+    change is held within `LARGEST_RAMP`.
+    """
+
+    tokens: Annotated[TokenIds, Holds.DISTINCT_IDS]
+    amount: _Number = 0.0
+    unit: _Positive = 1.0
+    power: _NonNegative = 1.0
+    growth: _Number = 0.0
+    origin: _Number = 0.0
+    since: Age = Age()
+
+    @property
+    def tests(self) -> Sequence[Primitive]:
+        """`since`, in the form in which a `Gate` has its tests."""
+        return (self.since,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -372,6 +498,7 @@ class Snapshots(NamedTuple):
     values: Any  # the row as it came, and then at each point
     are_masked: tuple[bool, ...]  # for each point: whether the chain's grammar has acted
     drawn: Any  # one token: that which `Batch.draw` gives. An engine may draw another
+    are_forced: tuple[bool, ...]  # for each point: whether a `Force` before it acts
 
 
 class View(Protocol):
@@ -385,6 +512,9 @@ class View(Protocol):
 
     def tokens(self) -> tuple[list[int], list[int]]:
         """Return the prompt and the output, drafts included."""
+
+    def holds(self, tests: Sequence[Primitive]) -> bool:
+        """Return whether all the tests hold for the row."""
 
     def logits(self, points: Sequence[int]) -> Snapshots:
         """Return the row at some of the places where the observer stands, which count from 0."""
@@ -417,22 +547,28 @@ class Kind(enum.IntEnum):
     """The opcode by which a kernel knows a primitive. Edits come first, and then cuts."""
 
     PENALIZE_SEEN = 0
-    PENALIZE_REPEATS = 1
-    BAN_REPEATS = 2
-    BIAS = 3
-    BAN = 4
-    FLOOR = 5
-    KEEP_BEST = 6
-    KEEP_MASS = 7
-    KEEP_TYPICAL = 8
-    KEEP_CURVATURE = 9
-    KEEP_ENTROPY = 10
-    CEILING = 11
-    SCALE = 12
-    SCALE_BY_ENTROPY = 13
-    BEND = 14
-    DRAW_UNDER_SURPRISE = 15
-    DRAW_NEAR_PROBABILITY = 16
+    PENALIZE_REPEATS = enum.auto()
+    BAN_REPEATS = enum.auto()
+    BIAS = enum.auto()
+    BAN = enum.auto()
+    BIAS_PHRASES = enum.auto()
+    RAMP = enum.auto()
+    FLOOR = enum.auto()
+    KEEP_BEST = enum.auto()
+    KEEP_MASS = enum.auto()
+    KEEP_TYPICAL = enum.auto()
+    KEEP_CURVATURE = enum.auto()
+    KEEP_ENTROPY = enum.auto()
+    CEILING = enum.auto()
+    SCALE = enum.auto()
+    SCALE_BY_ENTROPY = enum.auto()
+    BEND = enum.auto()
+    DRAW_UNDER_SURPRISE = enum.auto()
+    DRAW_NEAR_PROBABILITY = enum.auto()
+    GATE = enum.auto()
+    FORCE = enum.auto()
+    AGE = enum.auto()
+    LOOP = enum.auto()
 
 
 KINDS: Mapping[Any, Kind] = {
@@ -441,6 +577,8 @@ KINDS: Mapping[Any, Kind] = {
     BanRepeats: Kind.BAN_REPEATS,
     Bias: Kind.BIAS,
     Ban: Kind.BAN,
+    BiasPhrases: Kind.BIAS_PHRASES,
+    Ramp: Kind.RAMP,
     Floor: Kind.FLOOR,
     KeepBest: Kind.KEEP_BEST,
     KeepMass: Kind.KEEP_MASS,
@@ -453,6 +591,10 @@ KINDS: Mapping[Any, Kind] = {
     Bend: Kind.BEND,
     DrawUnderSurprise: Kind.DRAW_UNDER_SURPRISE,
     DrawNearProbability: Kind.DRAW_NEAR_PROBABILITY,
+    Gate: Kind.GATE,
+    Force: Kind.FORCE,
+    Age: Kind.AGE,
+    Loop: Kind.LOOP,
 }
 
 
@@ -474,16 +616,36 @@ def constraints(primitive: Any) -> dict[str, Constraint]:
     }
 
 
+def flattened(steps: Iterable[Primitive]) -> Iterator[Primitive]:
+    """Yield each step, and after it the tests and the branches that it holds."""
+    for step in steps:
+        yield step
+        yield from getattr(step, "tests", ())
+        if isinstance(step, Gate):
+            yield from flattened([*step.then, *step.otherwise])
+
+
+def count_ceilings(steps: Iterable[Primitive]) -> int:
+    """Return how many random streams the steps use. A `Gate`'s branches share theirs."""
+    return sum(
+        max(map(count_ceilings, (step.then, step.otherwise)))
+        if isinstance(step, Gate)
+        else isinstance(step, Ceiling)
+        for step in steps
+    )
+
+
 def stages(steps: Iterable[Primitive]) -> list[list[Primitive]]:
     """Split steps into stages, after each of which a kernel must write the row and read it anew.
 
     Within a stage, a row is only an interval of its values and a temperature. A stage ends where
     that form breaks: before an edit that follows a cut, after a `Bend` or a protecting `Ceiling`,
-    and around a `Call`. Masks and observers belong to no stage.
+    and around a `Call`. A `Gate` counts as its branch with more stages, and what only
+    reads tokens or drops them at the start belongs to no stage.
     """
     found: list[list[Primitive]] = []
     has_cut, has_ended = False, True
-    for step in (step for step in steps if not isinstance(step, Mask | Observe)):
+    for step in _longest_way(steps):
         if has_ended or isinstance(step, Call) or (has_cut and isinstance(step, Edit)):
             found.append([])
             has_cut = False
@@ -492,3 +654,12 @@ def stages(steps: Iterable[Primitive]) -> list[list[Primitive]]:
         is_protecting = isinstance(step, Ceiling) and len(step.protected) > 0
         has_ended = is_protecting or isinstance(step, Bend | Call)
     return found
+
+
+def _longest_way(steps: Iterable[Primitive]) -> Iterator[Primitive]:
+    for step in steps:
+        if isinstance(step, Gate):
+            ways = [list(_longest_way(branch)) for branch in (step.then, step.otherwise)]
+            yield from max(ways, key=lambda way: (len(stages([KeepBest(1), *way])), len(way)))
+        elif not isinstance(step, Mask | Observe | Force):
+            yield step

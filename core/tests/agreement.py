@@ -22,6 +22,12 @@ from oracle import keep, live
 
 ARITHMETIC = 2 * 2.0**-23
 BOUNDARY = 32 * 2.0**-23  # 3.8e-6 of the mass, or of a logarithm: long sums round many times
+POWER = 16 * 2.0**-23  # of a change that is a power, whose exponent magnifies its base's rounding
+POWERS = "length_bias", "length_decay"
+SUMS = {
+    "phrase_bias": lambda s: 2 * sum(abs(gain) for _, gain in s.entries),
+    "cite_prompt": lambda s: 2 * (abs(s.boost) + abs(s.follow)),
+}
 MOST_EDGES = 24  # tried at one cut; trying too few can only fail a right result
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -42,6 +48,8 @@ FORMATS = {
 def agrees(request, logits, result, dtype="float32"):
     steps, x = list(oracle.steps(request)), oracle.on_entry(logits)
     result = np.asarray(result, np.float64)
+    if (only := oracle.forced(request, x)) is not None:
+        steps, x = [], only
     if all(name in oracle.EDITS for name, _, _ in steps):
         result = keep(result, ~(np.isnan(result) & np.isnan(logits)))  # edits may leave a NaN
     paths = _paths(steps, x, np.zeros_like(x), live(result))
@@ -83,6 +91,10 @@ def _paths(steps, x, error, survivors):
     if (exact != x)[live(exact)].any():
         origin = x if name in oracle.EDITS else exact.max()  # a map may work from the best logit
         error = _error_after(apply, x, error, exact, nudge, origin)
+        if name in POWERS:
+            error = error + POWER * abs(np.where(live(exact), exact, 0) - np.where(live(x), x, 0))
+        if name in SUMS:  # what cancels in the end may have been large on the way
+            error = error + ARITHMETIC * SUMS[name](sampler) * (exact != x)
         yield from _paths(rest, exact, error, survivors)
         return
     yield from _paths(rest, exact, error, survivors)

@@ -6,8 +6,10 @@ uses the nudges to tell float32 rounding from a fault. To add a sampler, add its
 under its class name in snake case.
 """
 
+import codecs
 import dataclasses
 import hashlib
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -35,6 +37,8 @@ class Request:
 def run(request, logits):
     """The row after the whole chain."""
     x = on_entry(logits)
+    if (only := forced(request, x)) is not None:
+        return only
     if live(x).any():
         for name, sampler, step in steps(request):
             x = RULES[name](sampler, x, step, 0.0)
@@ -43,21 +47,37 @@ def run(request, logits):
 
 def next_number(request, logits, token):
     """What the chain's last rule remembers once it has drawn `token`."""
-    *earlier, (name, last, _) = steps(request)
+    *earlier, (name, last, _) = (step for step in steps(request) if step[0] not in FORCING)
     x = on_entry(logits)
+    if forced(request, x) is not None:
+        return request.number
     for earlier_name, sampler, step in earlier:
         x = RULES[earlier_name](sampler, x, step, 0.0)
     return {"mirostat": next_mu, "adaptive_p": next_average}[name](last, x, request, token)
 
 
 def steps(request):
+    """Yield the rules that act at this step: for a `when`, those of its branch."""
     xtcs = 0
     for sampler in request.chain:
-        name = re.sub(r"(?<!^)([A-Z])", r"_\1", type(sampler).__name__).lower()
-        if name == "adaptive_p" and sampler.target == 0:
-            continue  # off, so it draws nothing
-        yield name, sampler, dataclasses.replace(request, earlier_xtcs=xtcs)
-        xtcs += name == "xtc" and sampler.probability > 0
+        is_when = name_of(sampler) == "when"
+        branch = [sampler]
+        if is_when:
+            branch = (sampler.then if all_hold(sampler, request) else sampler.otherwise) or ()
+        own = xtcs
+        for one in branch:
+            if name_of(one) != "adaptive_p" or one.target != 0:  # if off, it draws nothing
+                yield name_of(one), one, dataclasses.replace(request, earlier_xtcs=own)
+            own += count_xtcs([one])
+        xtcs += max(map(count_xtcs, (sampler.then, sampler.otherwise))) if is_when else own - xtcs
+
+
+def name_of(sampler):
+    return re.sub(r"(?<!^)([A-Z])", r"_\1", type(sampler).__name__).lower()
+
+
+def count_xtcs(samplers):
+    return sum(name_of(one) == "xtc" and one.probability > 0 for one in samplers or ())
 
 
 def on_entry(logits):
@@ -127,13 +147,35 @@ def count_to_reach(probabilities, mass):
 
 
 def history(sampler, request):
-    tokens = [*request.prompt, *request.output] if sampler.scope == "all" else [*request.output]
+    tokens = [*request.output] if sampler.scope == "output" else [*request.prompt, *request.output]
     return tokens if sampler.window is None else tokens[-sampler.window :]
+
+
+def sought(sampler, request):
+    """The start of that history in which earlier uses count."""
+    h = history(sampler, request)
+    return h[: max(len(h) - len(request.output), 0)] if sampler.scope == "prompt" else h
+
+
+def runs_of(phrases, request):
+    """Each phrase as runs of tokens: a text as written, and after a space."""
+    runs = []
+    for phrase in phrases:
+        if isinstance(phrase, str):
+            own = [encode(text, request.tokenizer) for text in (phrase, " " + phrase)]
+            runs += own[:1] if own[0] == own[1] else own
+        else:
+            runs.append(list(phrase))
+    return runs
+
+
+def ends_in(tokens, run):
+    return not run or [*tokens[-len(run) :]] == [*run]
 
 
 def counts(sampler, request, size):
     c = np.zeros(size)
-    for token in history(sampler, request):
+    for token in sought(sampler, request):
         if 0 <= token < size:
             c[token] += 1
     return c
@@ -180,7 +222,7 @@ def protected_tokens(sampler, request):
             tokens += [t for t, text in token_texts(request.tokenizer).items() if entry in text]
         else:
             tokens.append(entry)
-    if sampler.protect_end:
+    if getattr(sampler, "protect_end", False):
         tokens += end_tokens(request)
     return tokens
 
@@ -213,7 +255,16 @@ def race(x, seed, position):
 
 
 def greedy(request):
-    return any(name == "temperature" and s.t < 1e-5 for name, s, _ in steps(request))
+    return is_greedy(request.chain)
+
+
+def is_greedy(chain):
+    return any(
+        is_greedy(s.then) and is_greedy(s.otherwise)
+        if name_of(s) == "when"
+        else name_of(s) == "temperature" and s.t < 1e-5
+        for s in chain or ()
+    )
 
 
 def draw(request, x):
@@ -245,9 +296,10 @@ def presence_penalty(s, x, request, nudge):
 def no_repeat_ngram(s, x, request, nudge):
     if s.n == 0:
         return x
-    h = history(s, request)
-    runs = [h[start : start + s.n] for start in range(len(h) - s.n + 1)]
-    return without(x, {run[-1] for run in runs if run[:-1] == h[len(h) - (s.n - 1) :]})
+    h, earlier = history(s, request), sought(s, request)
+    runs = [earlier[start : start + s.n] for start in range(len(earlier) - s.n + 1)]
+    repeating = {run[-1] for run in runs if run[:-1] == h[len(h) - (s.n - 1) :]}
+    return without(x, repeating - {*protected_tokens(s, request)})
 
 
 @edit
@@ -258,7 +310,7 @@ def dry(s, x, request, nudge):
     found = [(i, len(b)) for b in breakers for i in range(len(h)) if h[i : i + len(b)] == b]
     since_breaker = len(h) - sum(max(found)) if found else len(h)
     longest = {}
-    for j, token in enumerate(h):
+    for j, token in enumerate(sought(s, request)):
         m = 0
         while m < min(j, since_breaker, 64) and h[j - 1 - m] == h[-1 - m]:
             m += 1
@@ -282,18 +334,175 @@ def logit_bias(s, x, request, nudge):
 
 @edit
 def ban(s, x, request, nudge):
-    h, phrases = [*request.prompt, *request.output], []
-    for phrase in s.phrases:
-        if isinstance(phrase, str):
-            phrases += [encode(text, request.tokenizer) for text in (phrase, " " + phrase)]
-        else:
-            phrases.append(list(phrase))
-    return without(x, {last for *rest, last in phrases if not rest or h[-len(rest) :] == rest})
+    h = [*request.prompt, *request.output]
+    return without(x, {last for *rest, last in runs_of(s.phrases, request) if ends_in(h, rest)})
 
 
 @edit
 def min_length(s, x, request, nudge):
     return without(x, end_tokens(request)) if len(request.output) < s.n else x
+
+
+def gaining(x, tokens, gain):
+    return np.where(np.isin(np.arange(len(x)), list(tokens)) & live(x), x + gain, x)
+
+
+@edit
+def length_bias(s, x, request, nudge):
+    gain = np.clip(s.amount * (len(request.output) / 10) ** s.power, -1e4, 1e4)
+    return gaining(x, end_tokens(request) if s.tokens is None else s.tokens, gain)
+
+
+@edit
+def length_decay(s, x, request, nudge):
+    share = s.factor ** max(len(request.output) - s.start, 0) - 1
+    gain = np.clip(abs(np.where(live(x), x, 0)) * share, -1e4, 1e4)
+    return gaining(x, end_tokens(request), gain)
+
+
+@edit
+def phrase_bias(s, x, request, nudge):
+    h = [*request.prompt, *request.output]
+    for phrase, gain in s.entries:
+        for *rest, last in runs_of([phrase], request):
+            x = gaining(x, [last], gain) if ends_in(h, rest) else x
+    return x
+
+
+@edit
+def cite_prompt(s, x, request, nudge):
+    x = gaining(x, [*request.prompt, *(end_tokens(request) if s.end else ())], s.boost)
+    pairs = itertools.pairwise(request.prompt)
+    return gaining(x, [b for a, b in pairs if [a] == [*request.output[-1:]]], s.follow)
+
+
+# Conditions, and forcing
+
+CONDITIONS = {}
+FORCING = "force", "force_end", "stop_loops"
+
+
+def condition(function):
+    CONDITIONS[function.__name__] = function
+    return function
+
+
+def all_hold(when, request):
+    return all(CONDITIONS[name_of(one)](one, request) for one in when.conditions)
+
+
+def age(opens, closes, request):
+    """How many tokens follow the last marker if that opens, and otherwise -1."""
+    h = [*request.prompt, *request.output]
+    markers = [(run, 0) for run in runs_of(opens, request)]
+    markers += [(run, 1) for run in runs_of(closes, request)]
+    for end in range(len(h), 0, -1):
+        if found := [
+            (len(m), shuts) for m, shuts in markers if ends_in(h[max(end - 64, 0) : end], m)
+        ]:
+            return -1 if max(found)[1] else len(h) - end
+    return -1
+
+
+def is_within(s, count):
+    return s.start <= count and (s.stop is None or count < s.stop)
+
+
+@condition
+def inside(s, request):
+    return is_within(s, age(s.open, s.close, request))
+
+
+@condition
+def thinking(s, request):
+    return is_within(s, age(["<think>"], ["</think>"], request))
+
+
+@condition
+def position(s, request):
+    return is_within(s, len(request.output))
+
+
+@condition
+def ends_with(s, request):
+    h = [*request.prompt, *request.output]
+    return any(ends_in(h, run) for run in runs_of(s.phrases, request))
+
+
+@condition
+def looping(s, request):
+    for period in range(s.min_period, s.max_period + 1):
+        span = max(period * s.repeats, s.min_span)
+        tail = [*request.output[-span:]]
+        if len(tail) == span and tail[period:] == tail[:-period]:
+            return True
+    return False
+
+
+def forces(request):
+    """Yield each text to be forced, or None for the end, with the condition on a request."""
+    for s in request.chain:
+        if name_of(s) == "when":
+            for branch, wanted in (s.then, True), (s.otherwise, False):
+                for text, _ in forces(dataclasses.replace(request, chain=branch or ())):
+                    yield text, lambda r, s=s, wanted=wanted: all_hold(s, r) == wanted
+        elif name_of(s) == "thinking_budget" and s.n is not None:
+            text = [*as_ids(s.message, request), *as_ids(s.close[0], request)]
+            yield text, lambda r, s=s: age(s.open, s.close, r) >= s.n
+        elif name_of(s) == "stop_loops":
+            yield None, lambda r, s=s: looping(s, r)
+        elif name_of(s) in FORCING:
+            yield as_ids(s.text, request) if name_of(s) == "force" else None, lambda r: True
+
+
+def as_ids(text, request):
+    return encode(text, request.tokenizer) if text and isinstance(text, str) else list(text)
+
+
+def is_in_a_character(request):
+    """The tests' tokenizers name a token that is one byte as in "<0xC3>"."""
+    names = {} if request.tokenizer is None else token_texts(request.tokenizer)
+    pieces = [re.fullmatch("<0x(..)>", names.get(token, "")) for token in request.output[-3:]]
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    decoder.decode(b"".join(bytes.fromhex(piece[1]) if piece else b"." for piece in pieces))
+    return bool(decoder.getstate()[0])
+
+
+def forced(request, x):
+    """The row with only what the first force that acts leaves, or None if none acts."""
+    output = [*request.output]
+    for text, holds in forces(request):
+        held = [
+            holds(dataclasses.replace(request, output=output[: len(output) - back]))
+            for back in range(min(max(len(text or ()), 4), len(output) + 1))
+        ]
+        due = [
+            j
+            for j in range(len(text or [0]))
+            if ends_in(output, (text or [])[:j]) and any(held[: j + 1])
+        ]
+        if not due or (due == [0] and is_in_a_character(request) and held[3:4] != [True]):
+            continue
+        only = keep(x, np.isin(np.arange(len(x)), text[due[-1]] if text else end_tokens(request)))
+        if live(only).any():
+            return only
+    return None
+
+
+for _name in "when", *FORCING:  # `steps` and `forced` have done their work
+    EDITS[_name] = RULES[_name] = lambda s, x, request, nudge: x
+
+
+@edit
+def thinking_budget(s, x, request, nudge):
+    count, closers = age(s.open, s.close, request), runs_of(s.close[:1], request)
+    if 0 <= count < s.minimum:
+        h = [*request.prompt, *request.output]
+        x = without(
+            x, [*(last for *rest, last in closers if ends_in(h, rest)), *end_tokens(request)]
+        )
+    gain = min(s.slope * (count - s.soft + 1), 1e4) if count >= s.soft else 0
+    return gaining(x, closers[0][:1], gain)
 
 
 # Truncation

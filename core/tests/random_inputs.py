@@ -24,7 +24,10 @@ class Dice(random.Random):
 
     def reach(self):
         window = self.choice([None, None, 1, 3, self.randint(1, 100)])
-        return {"window": window, "scope": self.choice(["all", "output"])}
+        return {
+            "window": window,
+            "scope": self.choice(["all", "all", "output", "output", "prompt"]),
+        }
 
     def ids(self, most):
         return [self.randrange(8) for _ in range(self.randint(1, most))]
@@ -44,13 +47,42 @@ class Dice(random.Random):
         count = self.choice([1, 2, 5, 30])
         return [self.choice([self.choice(TEXTS), self.ids(2), self.ids(4)]) for _ in range(count)]
 
+    def markers(self):
+        return [self.choice([self.ids(1), self.ids(2), self.choice(TEXTS)]) for _ in range(3)]
+
+    def span(self):
+        start = self.choice([0, 0, 1, 4])
+        return {"start": start, "stop": self.choice([None, None, start + self.randint(0, 30)])}
+
+    def loop(self):
+        least = self.choice([1, 1, 2])
+        return least + self.choice([0, 3, 90]), self.choice([2, 3]), least, self.choice([0, 0, 5])
+
+    def condition(self):
+        return self.choice(list(CONDITIONS.values()))(self)
+
+    def branch(self):
+        names = [name for name in BRANCHING if name != "quadratic_smoothing"]
+        return self.choice([None, *[Chain(*(MAKERS[n](self) for n in self.sample(names, 2)))] * 4])
+
+
+CONDITIONS = {
+    "inside": lambda d: samplers.Inside(d.markers(), d.markers()[: d.randint(0, 2)], **d.span()),
+    "position": lambda d: samplers.Position(**d.span()),
+    "ends_with": lambda d: samplers.EndsWith(d.markers()),
+    "looping": lambda d: samplers.Looping(*d.loop()),
+    "thinking": lambda d: samplers.Thinking(**d.span()),
+}
+
 
 # Each sampler's maker. Add a new sampler here, and every random test takes it up.
 MAKERS = {
     "repetition_penalty": lambda d: samplers.RepetitionPenalty(d.log_uniform(0.6, 3), **d.reach()),
     "frequency_penalty": lambda d: samplers.FrequencyPenalty(d.uniform(-0.3, 1), **d.reach()),
     "presence_penalty": lambda d: samplers.PresencePenalty(d.uniform(-2, 3), **d.reach()),
-    "no_repeat_ngram": lambda d: samplers.NoRepeatNgram(d.choice([1, 2, 3, 5, 64]), **d.reach()),
+    "no_repeat_ngram": lambda d: samplers.NoRepeatNgram(
+        d.choice([1, 2, 3, 5, 64, 70]), **d.reach(), protect=d.protect()
+    ),
     "dry": lambda d: samplers.Dry(
         d.uniform(0.1, 2),
         d.choice([1, 1.02, 1.75, 3]),
@@ -88,14 +120,40 @@ MAKERS = {
     ),
     "mirostat": lambda d: samplers.Mirostat(d.uniform(0, 10), d.random()),
     "adaptive_p": lambda d: samplers.AdaptiveP(d.log_uniform(0.01, 1), d.uniform(0, 0.99)),
+    "length_bias": lambda d: samplers.LengthBias(
+        d.uniform(-1, 1), d.choice([0, 1, 2, 0.7]), d.choice([None, d.ids(4)])
+    ),
+    "length_decay": lambda d: samplers.LengthDecay(d.choice([0, 3, 30]), d.uniform(0.9, 1.05)),
+    "phrase_bias": lambda d: samplers.PhraseBias([(one, d.uniform(-3, 3)) for one in d.phrases()]),
+    "cite_prompt": lambda d: samplers.CitePrompt(
+        d.uniform(-2, 2), d.choice([0, 1.5]), d.random() < 0.5
+    ),
+    "force": lambda d: samplers.Force(d.choice([d.ids(5), d.choice(TEXTS)])),
+    "force_end": lambda d: samplers.ForceEnd(),
+    "stop_loops": lambda d: samplers.StopLoops(*d.loop()),
+    "thinking_budget": lambda d: samplers.ThinkingBudget(
+        d.choice([None, 2, 5, 40]),
+        d.choice(["", "ab"]),
+        minimum=d.randint(0, 2),
+        soft=d.randint(0, 2),
+        slope=d.choice([0, 0.25]),
+        open=d.markers(),
+        close=d.markers()[:1],
+    ),
+    "when": lambda d: samplers.When(
+        [d.condition() for _ in range(d.choice([1, 1, 2]))], d.branch(), d.branch()
+    ),
 }
 WITHOUT_MEMORY = [name for name in MAKERS if name not in ODDS]
+BRANCHING = [n for n in WITHOUT_MEMORY if n not in ("when", "stop_loops", "thinking_budget")]
+# Whatever else is in a chain with one of these would seldom run, so they come in branches.
+USUAL = tuple(name for name in MAKERS if name not in ("force", "force_end"))
 
 # These can take float32's lowest number out of range, where nothing exact is promised.
 MAGNIFYING = {"repetition_penalty", "temperature", "dynamic_temperature", "quadratic_smoothing"}
 
 
-def chain(dice, names=tuple(MAKERS), longest=6):
+def chain(dice, names=USUAL, longest=6):
     """Any order, with repeats, but a sampler with memory comes only last.
 
     Smoothing comes at most once, since a cube of a cube overflows.
@@ -107,7 +165,7 @@ def chain(dice, names=tuple(MAKERS), longest=6):
             try:
                 return Chain(*(MAKERS[name](dice) for name in chosen))
             except SamplerError as error:
-                if "stages" not in str(error):
+                if "at most" not in str(error):
                     raise
 
 
@@ -171,5 +229,5 @@ def case(dice, size, tokenizer, kind=None, **options):
     """A request and its row of logits."""
     kind = kind or dice.choice(list(ROWS))
     if kind == "lowest":
-        options["names"] = [name for name in MAKERS if name not in MAGNIFYING]
+        options["names"] = [name for name in USUAL if name not in {*MAGNIFYING, "when"}]
     return request(dice, size, tokenizer, chain(dice, **options)), row(dice, kind, size)

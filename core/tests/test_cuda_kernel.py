@@ -23,7 +23,7 @@ from samplers import History
 from samplers.arrays import ops_for
 from samplers.backends.cuda import driver, launch, scratch, source
 from samplers.backends.cuda.scratch import Scratch, Sizes
-from samplers.primitives import KINDS, KeepCurvature
+from samplers.primitives import KINDS, KeepCurvature, flattened
 from samplers.toolkit import SeparateRows
 
 DTYPES = "float32", "float16", "bfloat16"
@@ -65,7 +65,7 @@ def test_the_structs_have_one_layout_in_both_languages(tmp_path):
 
 def test_the_mixed_batch_has_every_primitive():
     compiled = batch_of(cases.mixed(2048))._stepper.compiled.values()
-    found = {type(step) for one in compiled for step in one.program.steps}
+    found = {type(step) for one in compiled for step in flattened(one.program.steps)}
     assert found == set(KINDS) - {KeepCurvature}
 
 

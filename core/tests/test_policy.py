@@ -9,7 +9,7 @@ import pytest
 
 from samplers import SamplerError, cli, parse
 from samplers.commands import serve
-from samplers.toolkit.serving import Config, Front
+from samplers.toolkit.serving import Config, Front, http
 
 PRESETS = {"story": "dry(0.8, breakers=[]) | xtc(0.5)", "calm-1": {"top_k": 5, "temp": 0.5}}
 
@@ -40,6 +40,7 @@ def chain_of(body, model_fields=None, **config):
             {"allow": ["top_p"]},
             "temperature(0.5) | top_k(5) | top_p(0.5)",
         ),
+        ({"samplers": "top_k(1)", "min_tokens": 3}, {}, "min_length(3) | top_k(1)"),
         ({}, {"forbid": ["xtc"], "require": "xtc(1)"}, "xtc(1)"),
         ({"top_k": 3, "temperature": 1}, {"allow": ["top_k"]}, None),
     ],
@@ -87,6 +88,39 @@ def test_a_forbidden_sampler_is_refused_however_it_is_asked_for(name, body):
 def test_a_request_that_cannot_carry_the_required_chain_is_refused(body):
     with pytest.raises(SamplerError, match=r"to every request|beam search"):
         chain_of(body, require="mirostat()")
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("json_schema", {"tools": [{}], "tool_choice": "required"}),
+        ("json_schema", {"structured_outputs": {"json": {}}}),
+        ("ban", {"allowed_token_ids": [1]}),
+    ],
+)
+def test_the_engines_other_ways_to_constrain_count(name, body):
+    with pytest.raises(SamplerError, match=f"use {name}"):
+        chain_of(body, forbid=[name])
+
+
+class Biasing(Front):
+    def left_to_engine(self, body, path):
+        return ["logit_bias"]
+
+
+def test_no_bias_overflows_before_the_required_chain():
+    front = Biasing(Config.of({"require": "ban([[5]])"}, "config"), None, {}, [0])
+    assert front.take({"logit_bias": {"5": 100}}, "/")[0] == {"logit_bias": {"5": 100}}
+    with pytest.raises(SamplerError, match="-100 to 100"):
+        front.take({"logit_bias": {"5": 1e39}}, "/")
+
+
+@pytest.mark.parametrize(
+    "text", [b'{"x": ' + b"[" * 10**5 + b"]" * 10**5 + b"}", b"\xff", b"[]"], ids=len
+)
+def test_a_body_that_cannot_be_judged_never_reaches_the_engine(text):
+    with pytest.raises(SamplerError, match="must be a JSON object"):
+        http.rewritten(Front(Config.of({}, "config"), None, {}, [0]), text, "/")
 
 
 @pytest.fixture

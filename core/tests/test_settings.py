@@ -197,13 +197,13 @@ def test_breakers_never_refuse_a_request_with_dry_off(given):
 
 REFUSED_WHEN_ON = [
     ("ban_eos_token use_default_badwordsids", "false", True),
-    ("sequence_bias watermarking_config", {}, {"1": 2}),
-    ("allowed_token_ids begin_suppress_tokens exponential_decay_length_penalty", "[]", [0]),
+    ("watermarking_config", {}, {"1": 2}),
+    ("allowed_token_ids", "[]", [0]),
     ("grammar grammar_string guided_regex", "", "0"),
     ("json_schema structured_outputs guided_json", {}, {"type": "object"}),
     ("response_format", {"type": "text"}, {"type": "json_object"}),
-    ("num_beams guidance_scale encoder_repetition_penalty encoder_rep_pen", 1, 2),
-    ("penalty_alpha skew rep_pen_decay encoder_no_repeat_ngram_size", 0, 1),
+    ("num_beams guidance_scale", 1, 2),
+    ("penalty_alpha skew rep_pen_decay", 0, 1),
     ("forced_bos_token_id forced_eos_token_id", None, 0),
     ("samplers", ["top_k"], ["top_k", "infill"]),
 ]
@@ -215,6 +215,24 @@ def test_what_we_lack_is_silent_when_off_and_refused_when_on(keys, off, on):
         assert parse({key: off}) == Chain()
         with pytest.raises(SamplerError, match=f"^Setting '{key}' (is on|lists)"):
             parse({key: on})
+
+
+@pytest.mark.parametrize(
+    ("key", "off", "on", "text"),
+    [
+        ("sequence_bias", [], [[[1, 2], -3]], "phrase_bias([[[1, 2], -3]])"),
+        ("sequence_bias", {}, {(1, 2): -3}, "phrase_bias([[[1, 2], -3]])"),
+        ("exponential_decay_length_penalty", [], [5, 1.1], "length_decay(5, 1.1)"),
+        ("encoder_repetition_penalty", 1, 2, 'repetition_penalty(0.5, scope="prompt")'),
+        ("encoder_no_repeat_ngram_size", 0, 3, 'no_repeat_ngram(3, scope="prompt")'),
+        ("begin_suppress_tokens", [], [220, 7], "when(position(stop=1), ban([[220], [7]]))"),
+    ],
+)
+def test_the_task_settings_of_transformers(key, off, on, text):
+    assert (parse({key: off}), parse({key: on})) == (Chain(), parse(text))
+    assert parse({key: on, "do_sample": False}) == parse(f"{text} | temperature(0)")
+    with pytest.raises(SamplerError, match=key):
+        parse({key: [[]]})
 
 
 def test_a_penalty_slope_warns_and_gives_the_plain_penalty():

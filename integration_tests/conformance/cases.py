@@ -80,7 +80,40 @@ GRAMMARS = [
     Request(f"{REGEX} | mirostat(1, 0.1)", max_tokens=16, seed=4),
 ]
 
-CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS
+REOPENS = 'logit_bias({"<think>": 40}) | when(thinking(), ban(["<think>"]))'
+SPLITS_A_CHARACTER = 'when(position(stop=1), logit_bias({"é": 40}))'
+
+CONTROL = [
+    Request(
+        "when(thinking(), top_k(2), otherwise=temperature(2)) | thinking_budget(2)", "<think>", 6
+    ),
+    Request(f'{REOPENS} | thinking_budget(1, "ok")', max_tokens=12),  # the model opens two blocks
+    Request(
+        'thinking_budget(9, minimum=2, soft=1, slope=8) | logit_bias({"</think>": 3})', "<think>", 6
+    ),
+    Request('when(inside(["ab"], ["cd"], stop=3), force("xy"))', "cd ab", 6),
+    Request(
+        'thinking_budget(3, close=["</think>", "<tool_call>"]) | logit_bias({"<tool_call>": 9})',
+        "<think>a",
+        6,
+    ),
+    Request(f"{SPLITS_A_CHARACTER} | thinking_budget(1)", "<think>", 7),
+    Request(f"thinking_budget(2) | {AFTER_TOKEN}", "<think>", 12),
+    Request('when([position(2), ends_with(["a", "b", "c"])], force_end()) | ' + FEW, max_tokens=6),
+    Request('logit_bias({"a": 40}) | stop_loops(min_span=5)', max_tokens=9),
+    Request(f'{FEW} | when(looping(2, 2, min_span=0), force("!")) | temperature(0)', LOOP, 16),
+]
+
+TASKS = [
+    Request("length_bias(90)", max_tokens=6),
+    Request("length_decay(1, 3)", max_tokens=6),
+    Request(f'{FEW} | phrase_bias({{"ca": 2, "cb": -3, "c": 1}})', LOOP, 6),
+    Request("cite_prompt(6, 3)", LOOP, 6),
+    Request(f'{FEW} | repetition_penalty(1.5, scope="prompt")', "ab", 6),
+    Request(f'{FEW} | no_repeat_ngram(2, scope="prompt", protect=["c"])', "aabbcac", 8),
+]
+
+CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS + CONTROL + TASKS
 
 # These run with and without loggers. Each has a seed, and a prompt by which its records are found.
 TRACED = [

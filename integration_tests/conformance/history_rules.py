@@ -11,6 +11,8 @@ RULES = [
     "frequency_penalty(0.8)",
     "repetition_penalty(1.3, window=2) | presence_penalty(1)",
     'ban(["aa", "bb", "cc", "cab"]) | frequency_penalty(0.3, scope="all")',
+    'when(position(3, 9), frequency_penalty(2)) | when(ends_with(["ab"]), force("ccab"))',
+    'thinking_budget(2, "bb", open=["a"], close=["cb"]) | stop_loops(min_span=14)',
 ]
 TEXT = "abcacbabbcaaccbacabcbbaabc"
 REQUESTS = [

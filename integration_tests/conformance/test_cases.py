@@ -10,6 +10,7 @@ import samplers
 from integration_tests.conformance import cases, checks, tokens, traces
 from integration_tests.conformance.driver import Reply
 from samplers.chain.registry import known_samplers
+from samplers.chain.sampler import with_parts
 
 
 def by_the_oracle(request):
@@ -24,7 +25,7 @@ def by_the_oracle(request):
 
 def test_every_built_in_sampler_has_a_case():
     chains = [case.chain for case in [*cases.CASES, *map(traces.with_loggers, cases.TRACED)]]
-    used = {type(sampler) for chain in chains for sampler in samplers.parse(chain)}
+    used = {type(sampler) for chain in chains for sampler in with_parts(samplers.parse(chain))}
     built_in = {
         kind for kind in known_samplers().values() if kind.__module__.startswith("samplers")
     }

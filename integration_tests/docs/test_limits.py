@@ -104,7 +104,11 @@ CHAINS = {
     ("Levels of nesting in chain text", "64"): parsing(
         "at most 64 levels", lambda n: "top_k" + "(" * n + "1" + ")" * n
     ),
-    ("Samplers in a chain", "64"): parsing("at most 64 samplers", times("top_k(1)")),
+    ("Samplers in a chain, with the conditions and branches of `when`", "64"): parsing(
+        "at most 64 samplers",
+        times("top_k(1)"),
+        lambda n: f"when(thinking(), {times('top_k(1)')(n - 2)})",
+    ),
     ("[Stages](#stages) in a chain", "8"): parsing(
         "at most 8 stages",
         times("presence_penalty(1) | top_k(1)"),
@@ -120,7 +124,7 @@ CHAINS = {
         "at most 256 breakers",
         lambda n: f"dry(1, breakers={['a'] * 200}) | xtc(1, protect={['b'] * (n - 200) + [7]})",
     ),
-    ("Text entries in `logit_bias` and `ban`, in a chain", "1,024"): parsing(
+    ("Text entries in `logit_bias`, `phrase_bias` and `ban`, in a chain", "1,024"): parsing(
         "at most 1024 text entries",
         lambda n: (
             f"logit_bias({dict.fromkeys([*range(2000), *map(str, range(500))], 1)}) | "
@@ -139,9 +143,22 @@ CHAINS = {
         lambda n: parse(f"ban({[[0] * n]})"),
         lambda n: added(f"ban({['a' * (n - 1)]})"),  # it is also banned with a space in front
     ),
-    ("`allowed_length`, and the `n` of `no_repeat_ngram`", "64"): parsing(
-        "to 64;", "dry(1, allowed_length={})".format, "no_repeat_ngram({})".format
+    ("Entries in a `phrase_bias`", "1,024"): parsing(
+        "1,024 pairs", lambda n: f"phrase_bias({[[[1], 1]] * n})"
     ),
+    ("The `allowed_length` of `dry`", "64"): parsing("to 64;", "dry(1, allowed_length={})".format),
+    ("The `n` of `no_repeat_ngram`", "256"): parsing("to 256;", "no_repeat_ngram({})".format),
+    ("Markers that open a block, that close one, or in `ends_with`", "16"): parsing(
+        "to 16",
+        lambda n: f"when(ends_with({['a'] * n}), top_k(1))",
+        lambda n: f"thinking_budget(1, close={['a'] * n})",
+    ),
+    ("Tokens in a forced text", "256"): refusing(
+        "to 256 tokens",
+        lambda n: parse(f"force({[1] * n})"),
+        lambda n: added(f"force('{'a' * n}')"),
+    ),
+    ("The period of a loop", "4,096"): parsing("to 4096", "stop_loops({})".format),
     ("Token ids and other integers", "2,147,483,647"): parsing(
         "must be", "top_k({})".format, "dry(1, window={})".format, "ban([[{}]])".format
     ),

@@ -100,6 +100,12 @@ class TestWithNoConfig:
         "fields",
         [
             {"top_k": 10**6, "temperature": 1},
+            {"top_k": True, "temperature": 1},
+            {"top_logprobs": True},
+            {"logit_bias": {"1": [1]}},
+            {"stream_options": 5, "stream": True},
+            {"response_format": {"type": "xml"}},
+            {"max_tokens": 0},
             {"temperature": 10**400},
             {"logit_bias": {"999999999999": 1}},
             {"logit_bias": {str(tokens.SIZE): 1}},
@@ -114,6 +120,11 @@ class TestWithNoConfig:
     def test_a_bad_field_ends_only_its_own_request(self, served, fields):
         with ThreadPoolExecutor(1) as pool:
             neighbour = pool.submit(served.post, logit_bias=X, max_tokens=30)
-            assert served.post(**fields).status_code == 400
+            refusal = served.post(**fields)
+        assert (refusal.status_code, bool(refusal.json()["error"]["message"])) == (400, True)
         assert text_of(neighbour.result()) == "x" * 30
-        assert served.is_up()
+        assert text_of(served.post(temperature=1, logit_bias=X)) == "xxxx"
+
+    def test_response_format_is_a_schema(self, served):
+        wanted = {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}
+        assert text_of(served.post(response_format=wanted)).strip() == "7"

@@ -42,6 +42,12 @@ def test_the_marker(config, parser, prompt, body, thinks):
     assert judge.marker(tokens.encode(prompt), extra_args) == ("</think>" if thinks else None)
 
 
+@pytest.mark.parametrize("parser", ["deepseek_r1", "deepseek_v3", "qwen3"])
+def test_the_markers_are_the_parsers(config, parser):
+    assert thinking.markers_of(config(reasoning_parser=parser)) == ("<think>", "</think>")
+    assert thinking.markers_of(config()) is None
+
+
 def test_a_request_overrides_the_servers_switches():
     body = {"chat_template_kwargs": {"a": 1, "b": None}, "thinking": {"type": "disabled"}}
     found = json.loads(thinking.switches_in(body, {"a": 0, "b": 0, "enable_thinking": True}))

@@ -3,22 +3,22 @@
 import os
 from collections.abc import Callable
 
-from samplers import hooks
+from samplers import hooks, limits
+from samplers import primitives as p
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.backends import faults, triton_support
 from samplers.backends.interface import Backend, Runner
 from samplers.backends.workspace import Workspace
 from samplers.errors import SamplerError, quote, suggestion
-from samplers.primitives import Call, KeepCurvature
 
 
 @hooks.hookimpl
 def register_backends(register: Callable[..., None]) -> None:
     register("array", Backend(_start_array, refusal=lambda xp, logits: None, priority=0))
-    register("cpu", Backend(_start_cpu, _cpu_refusal, priority=2, lacks=(Call,)))
-    register("triton", Backend(_start_triton, triton_support.refusal, 1, (Call, KeepCurvature)))
+    register("cpu", Backend(_start_cpu, _cpu_refusal, priority=2, lacks=_lacks_on_cpu))
+    register("triton", Backend(_start_triton, triton_support.refusal, 1, _lacks_on_triton))
     # It ranks under `array`, and so runs only by name, until its kernel has passed `ci/gpu`.
-    register("cuda", Backend(_start_cuda, _cuda_refusal, -1, (Call, KeepCurvature), True))
+    register("cuda", Backend(_start_cuda, _cuda_refusal, -1, _lacks_on_cuda, True))
 
 
 def chosen_name(name: str | None) -> str | None:
@@ -55,6 +55,21 @@ def _fastest(known: dict[str, Backend], xp: Ops, logits: Array) -> str:
     for other, fault in broken.items():
         faults.warn_of(fault, other, name, logits.device)
     return name
+
+
+def _lacks_on_cpu(step: p.Primitive) -> bool:
+    return isinstance(step, p.Call)
+
+
+def _lacks_on_cuda(step: p.Primitive) -> bool:
+    return isinstance(step, p.Call | p.KeepCurvature)
+
+
+def _lacks_on_triton(step: p.Primitive) -> bool:
+    if isinstance(step, p.HistoryEdit):
+        is_long = getattr(step, "length", 0) >= limits.SEQUENCE
+        return step.prompt_only or is_long or len(getattr(step, "protected", ())) > 0
+    return _lacks_on_cuda(step) or isinstance(step, p.Gate | p.Force | p.Ramp | p.BiasPhrases)
 
 
 def _start_array(xp: Ops, logits: Array, workspace: Workspace) -> Runner:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +31,11 @@ _FIELDS: dict[Any, dict[str, str]] = {
 
 # One record serves every kind: it has each primitive's numbers under their own names. A step's
 # lists of ids lie at `ids[lists:]`, led by their bounds, and its floats at `floats[first:last]`.
+# Its tests follow it, and if those of a gate fail, so many records are skipped as `skip` says.
+# `occurrence` numbers a `Ceiling`'s random stream, or an `Age`'s set of markers.
 STEP = np.dtype(
     [(name, "i8") for name in ("kind", "needs", "occurrence", "lists", "first", "last")]
+    + [(name, "i8") for name in ("test_count", "skip", "open_count")]
     + list({name: dtype for fields in _FIELDS.values() for name, dtype in fields.items()}.items())
 )
 
@@ -39,6 +43,11 @@ STEP = np.dtype(
 # longer breaker its second token (sorted) and the number of the list that has its first tokens;
 # each one's rest; those lists of first tokens.
 SINGLES, LONGEST_REST, SECOND_TOKENS, FIRST_SETS, RESTS = range(5)
+TEXT, SPLIT_TOKENS, LACKING = range(3)  # the lists of a `Force`
+
+_JUMP = primitives.Gate(
+    (), ()
+)  # negated, it always skips: from the end of one branch past the other
 
 
 class Code(NamedTuple):
@@ -47,24 +56,47 @@ class Code(NamedTuple):
     floats: NDArray[np.float64]
 
 
-def encode(steps: tuple[Any, ...], earlier_ceilings: int) -> Code:
+def encode(steps: Sequence[Any], earlier_ceilings: int) -> Code:
     """Return a record for each step, with the ids and floats of their lists end to end."""
-    records = np.zeros(len(steps), STEP)
+    laid_out = list(_laid_out(steps, earlier_ceilings))
+    records = np.zeros(len(laid_out), STEP)
     ids: list[Any] = [np.zeros(0, np.int64)]
     floats: list[float] = []
-    for record, step in zip(records, steps, strict=True):
+    markers: dict[Any, int] = {}
+    for record, (step, fields) in zip(records, laid_out, strict=True):
         for name in _FIELDS[type(step)]:
             value = getattr(step, name)
             record[name] = UNBOUNDED if value is None else value
+        for name, value in fields.items():
+            record[name] = value
         record["kind"], record["needs"] = KINDS[type(step)], _needs_of(step)
-        record["occurrence"] = earlier_ceilings
-        earlier_ceilings += isinstance(step, primitives.Ceiling)
         record["lists"], record["first"] = sum(map(len, ids)), len(floats)
         lists, numbers = _lists_of(step)
+        if isinstance(step, primitives.Age):
+            key = len(step.opens), *map(tuple, lists)
+            record["open_count"], record["occurrence"] = (
+                key[0],
+                markers.setdefault(key, len(markers)),
+            )
         ids += _with_bounds(lists)
         floats.extend(numbers)
         record["last"] = len(floats)
     return Code(records, np.concatenate(ids, dtype=np.int64), np.array(floats, np.float64))
+
+
+def _laid_out(steps: Sequence[Any], ceilings: int) -> Iterator[tuple[Any, dict[str, int]]]:
+    """Yield the steps in the order of their records, each with the fields that its place gives."""
+    for step in steps:
+        tests, then, otherwise = getattr(step, "tests", ()), [], []
+        if isinstance(step, primitives.Gate):
+            then, otherwise = (
+                list(_laid_out(one, ceilings)) for one in (step.then, step.otherwise)
+            )
+            then += [(_JUMP, {"negated": 1, "skip": len(otherwise)})] if otherwise else []
+        yield step, {"occurrence": ceilings, "test_count": len(tests), "skip": len(then)}
+        yield from ((test, {}) for test in tests)
+        yield from then + otherwise
+        ceilings += primitives.count_ceilings([step])
 
 
 def _with_bounds(lists: Any) -> list[Any]:
@@ -99,6 +131,15 @@ def _lists_of(step: primitives.Primitive) -> tuple[Any, Any]:
             return [step.tokens], step.amounts
         case primitives.Ban():
             return step.phrases, ()
-        case primitives.Ceiling():
+        case primitives.BiasPhrases():  # those that end alike lie together
+            pairs = sorted(zip(step.phrases, step.amounts, strict=True), key=lambda one: one[0][-1])
+            return [phrase for phrase, _ in pairs], [amount for _, amount in pairs]
+        case primitives.Ramp():
+            return [step.tokens], ()
+        case primitives.Age():
+            return [*step.opens, *step.closes], ()
+        case primitives.Force():
+            return [step.tokens, *step.splits], ()
+        case primitives.Ceiling() | primitives.PenalizeSeen() | primitives.BanRepeats():
             return [sorted_set(step.protected)], ()
     return [], ()

@@ -15,6 +15,7 @@ from samplers.arrays import Array, Ops
 from samplers.backends.program import EMPTY, Program
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import Workspace
+from samplers.primitives import Primitive
 
 # The bits of a step's task. They are plain integers, since an enum's arithmetic is slow.
 RUN = 1  # run each row's program
@@ -66,7 +67,9 @@ class Backend(NamedTuple):
     start: Callable[[Ops, Array, Workspace], Runner]  # for such logits as those
     refusal: Callable[[Ops, Array], str | None]  # why it cannot take these logits, if it cannot
     priority: int  # the highest that takes the logits is the default
-    lacks: tuple[type, ...] = ()  # the primitives that `array` must run for it
+    lacks: Callable[[Primitive], bool] = lambda step: (
+        False
+    )  # whether `array` must run a step for it
     takes_separate_rows: bool = False  # as its logits, to be read and written where they lie
 
 

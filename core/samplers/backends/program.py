@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class Program:
     @classmethod
     def of(cls, lowered: Sequence[p.Primitive], greedy: bool) -> Program:
         mask = next((step for step in lowered if isinstance(step, p.Mask)), None)
-        steps = tuple(step for step in lowered if not isinstance(step, p.Mask | p.Observe))
+        steps = _forces_first(s for s in lowered if not isinstance(s, p.Mask | p.Observe))
         if not any(isinstance(step, p.Observe) for step in lowered):
             return cls(steps, greedy, mask)
         taps, here = [], Tap(None, cls((), greedy), None)
@@ -36,7 +36,7 @@ class Program:
             else:
                 draw = step if isinstance(step, p.Draw) else here.draw
                 done = here.before.steps + (() if step is mask or step is draw else (step,))
-                here = Tap(None, cls(done, greedy, mask), draw)
+                here = Tap(None, cls(_forces_first(done), greedy, mask), draw)
         return cls(steps, greedy, mask, (*taps, here))
 
     @functools.cached_property
@@ -47,7 +47,7 @@ class Program:
     @functools.cached_property
     def list_entries(self) -> int:
         """How many token ids and numbers its steps list."""
-        return sum(map(list_entries_of, self.steps))
+        return sum(map(list_entries_of, p.flattened(self.steps)))
 
     @functools.cached_property
     def draw(self) -> p.Draw | None:
@@ -71,7 +71,40 @@ def reach_of(step: p.Primitive) -> int:
     """Return how many of the newest tokens a step may read."""
     if isinstance(step, p.HistoryEdit | p.Call):
         return limits.INTEGER if step.window is None else step.window
-    return limits.SEQUENCE if isinstance(step, p.Ban) else 0
+    match step:
+        case p.Ban() | p.BiasPhrases():
+            return limits.SEQUENCE
+        case p.Age() if len(step.opens):
+            below = limits.INTEGER if step.below is None else step.below
+            return min(below + limits.SEQUENCE, limits.INTEGER)
+        case p.Loop():
+            return step.span
+        case p.Gate():
+            return max(map(reach_of, [*step.tests, *step.then, *step.otherwise]), default=0)
+        case p.Ramp():
+            return reach_of(step.since)
+        case p.Force():
+            tested = max(map(reach_of, step.tests), default=0)
+            return min(tested + max(len(step.tokens), p.LONGEST_WAIT), limits.INTEGER)
+    return 0
+
+
+def _forces_first(steps: Iterable[p.Primitive]) -> tuple[p.Primitive, ...]:
+    """Move each `Force` to the front with its `Gate`'s tests, and drop gates that are left empty."""
+    forces, others = list[p.Primitive](), list[p.Primitive]()
+    for step in steps:
+        if isinstance(step, p.Gate):
+            for branch, negated in (step.then, False), (step.otherwise, True):
+                own = (one for one in branch if isinstance(one, p.Force))
+                forces += (dataclasses.replace(f, tests=step.tests, negated=negated) for f in own)
+            then, otherwise = (
+                [one for one in branch if not isinstance(one, p.Force)]
+                for branch in (step.then, step.otherwise)
+            )
+            others += [p.Gate(step.tests, then, otherwise)] if then or otherwise else []
+        else:
+            (forces if isinstance(step, p.Force) else others).append(step)
+    return (*forces, *others)
 
 
 def list_entries_of(step: p.Primitive) -> int:
@@ -87,6 +120,14 @@ def list_entries_of(step: p.Primitive) -> int:
             return len(table) + table.size
         case p.Ban():
             return sum(1 + len(phrase) for phrase in step.phrases)
-        case p.Ceiling():
+        case p.BiasPhrases():
+            return sum(2 + len(phrase) for phrase in step.phrases)
+        case p.Age():
+            return sum(1 + len(marker) for marker in (*step.opens, *step.closes))
+        case p.Force():
+            return len(step.tokens) + 2 * len(step.splits.tokens)
+        case p.Ramp():
+            return len(step.tokens)
+        case p.Ceiling() | p.PenalizeSeen() | p.BanRepeats():
             return len(step.protected)
     return 0

@@ -21,6 +21,8 @@ from samplers.history import FullHistory
 
 Slots = NDArray[np.int64]
 
+NOTES = 64  # words for each slot, in which a backend may note what it has found in the tokens
+
 
 class Outputs(Protocol):
     """The outputs that the host knows without asking a device, as buffers of int64, by slot."""
@@ -79,6 +81,8 @@ class Rows:
 
 class StoredRows(Rows):
     """A batch's own rows. Their history has an entry for each slot, so a step copies nothing."""
+
+    notes: Any = None  # `[slots, NOTES]`. A slot's are zeroed when it loses tokens
 
     def __init__(
         self, slots: Slots, by_slot: FullHistory, outputs: Outputs, mirror: TokenMirror

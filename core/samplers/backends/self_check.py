@@ -31,6 +31,13 @@ PROGRAMS: list[tuple[p.Primitive, ...]] = [
     (p.DrawUnderSurprise(start=6, target=3, rate=0.1),),
     (p.DrawNearProbability(start=0.1, target=0.1, rate=0.1),),
 ]
+_SINCE_1 = p.Age(opens=[[1]], closes=[[2, 2]])
+# `triton` has no kernels for these.
+CONTROL_PROGRAMS: list[tuple[p.Primitive, ...]] = [
+    (p.Gate([_SINCE_1], [p.Scale(2)], [p.KeepBest(2)]), p.Gate([p.Loop(1, 9, 2)], [p.KeepBest(3)])),
+    (p.Force([2, 4], tests=[_SINCE_1]), p.Scale(2)),
+    (p.Ramp([3], amount=0.5, growth=0.1, since=_SINCE_1), p.BiasPhrases([[2, 4], [4]], [1, 2])),
+]
 _LEADS = (5, 4.5, 3.75, 3, 2.5)  # of the first tokens, over all the others together
 
 
@@ -59,7 +66,8 @@ def inputs(vocab: int) -> tuple[Array, Array]:
 
 
 def _compare(runner: Any, xp: Ops, dtype: torch.dtype, vocab: int) -> str | None:
-    programs = [Program(steps, greedy=False) for steps in PROGRAMS]
+    checked = PROGRAMS + CONTROL_PROGRAMS * getattr(runner, "has_control", True)
+    programs = [Program(steps, greedy=False) for steps in checked]
     programs.append(Program((), greedy=False, mask=p.Mask(p.Follower, end_token=0)))
     values, tokens = inputs(vocab)
     logits = xp.upload(np.tile(values, (len(programs), 1))).to(dtype)

@@ -17,7 +17,21 @@ from samplers.chain.cache import BoundedCache
 from samplers.chain.lowering import lower
 from samplers.chain.parser import size_of
 from samplers.errors import SamplerError, is_passing
-from samplers.primitives import Ban, Call, Ceiling, Cut, Draw, HistoryEdit, Map, Primitive
+from samplers.primitives import (
+    Age,
+    Ban,
+    BiasPhrases,
+    Call,
+    Ceiling,
+    Cut,
+    Draw,
+    Force,
+    HistoryEdit,
+    Map,
+    Primitive,
+    Test,
+    flattened,
+)
 from samplers.reading import ChainLike, parse
 from samplers.vocabulary import Vocabulary, index_if_read, known_end_tokens, known_index
 from samplers.vocabulary.token_index import TokenIndex, check_tokenizer
@@ -55,10 +69,10 @@ class Compiled:
 
     @functools.cached_property
     def needs(self) -> Needs:
-        steps, has_mask = self.program.steps, self.program.mask is not None
+        steps, has_mask = list(flattened(self.program.steps)), self.program.mask is not None
         is_observed = bool(self.program.taps)
         reads_tokens = has_mask or any(map(_reads_tokens, steps))
-        reads_position = any(isinstance(step, Ceiling | Call) for step in steps)
+        reads_position = any(isinstance(step, Ceiling | Call | Age) for step in steps)
         return Needs(
             acts=has_mask or bool(steps),
             reshapes=any(isinstance(step, Cut | Map | Call) for step in steps),
@@ -120,11 +134,14 @@ def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> 
             caches.recent.put(key, _Refusal(str(error), known_index(vocabulary)), size)
         raise
     compiled = Compiled(chain, key[1], program, index_if_read(vocabulary))
-    if program.mask or program.taps or any(isinstance(step, Call) for step in program.steps):
+    if program.mask or program.taps or Call in map(type, flattened(program.steps)):
         caches.recent.discard(key)
         caches.in_use[key] = compiled
     else:
-        size += _BYTES_PER_STEP * len(program.steps) + _BYTES_PER_ENTRY * program.list_entries
+        size += (
+            _BYTES_PER_STEP * len([*flattened(program.steps)])
+            + _BYTES_PER_ENTRY * program.list_entries
+        )
         caches.recent.put(key, compiled, size)
     return compiled
 
@@ -145,10 +162,12 @@ def _caches_of(tokenizer: Any) -> _Caches:
 def _reads_tokens(step: Primitive) -> bool:
     if isinstance(step, Ban):
         return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
-    return isinstance(step, HistoryEdit | Draw) or _reads_prompt(step)
+    return isinstance(step, HistoryEdit | Draw | BiasPhrases | Test | Force) or _reads_prompt(step)
 
 
 def _reads_prompt(step: Primitive) -> bool:
     if isinstance(step, Call):
         return step.window > 0
+    if isinstance(step, Age):
+        return len(step.opens) > 0
     return isinstance(step, HistoryEdit) and not step.output_only

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from samplers import limits
 from samplers import primitives as p
 from samplers.backends.program import list_entries_of, reach_of
 from samplers.chain import Sampler
@@ -26,6 +27,9 @@ _FEW, _NARROW_CURVATURE = 1024, 20
 _STEPS: dict[type, float] = {
     p.Bias: 0.1,
     p.Ban: 2,
+    p.BiasPhrases: 0.1,
+    p.Ramp: 0.1,
+    p.Force: 1,
     p.BanRepeats: 2,
     p.Floor: 1.5,
     p.KeepBest: 5,
@@ -42,8 +46,9 @@ _STEPS: dict[type, float] = {
     p.Call: 20,  # a guess, since the function is a plugin's
 }
 _WHOLE_HISTORY: dict[type, float] = {p.PenalizeSeen: 11, p.PenalizeRepeats: 18, p.BanRepeats: 12}
-_LIST_ENTRY: dict[type, float] = {p.PenalizeRepeats: 1e-3, p.Ban: 5e-4}
+_LIST_ENTRY: dict[type, float] = {p.PenalizeRepeats: 1e-3, p.Ban: 5e-4, p.BiasPhrases: 5e-4}
 _OTHER_LIST_ENTRY = 1e-4
+_LOOP_CELL, _MARKER_TOKEN = 1e-5, 0.25
 
 # Preparing a chain happens once, so ten times as long counts for a point. These are microseconds.
 _MICROSECONDS_PER_POINT = 450
@@ -91,11 +96,28 @@ def estimate(samplers: Iterable[Sampler], end_tokens: Iterable[int] = ()) -> Cos
 
 def _step_points(step: p.Primitive, is_narrow: bool) -> float:
     """Return a step's price. `is_narrow` says that only a few tokens and their ties are left."""
+    if isinstance(step, p.Gate):
+        branches = (
+            sum(_step_points(one, is_narrow) for one in b) for b in (step.then, step.otherwise)
+        )
+        forced = [len(one.tokens) for one in p.flattened([step]) if isinstance(one, p.Force)]
+        # A `Force` may try its tests once for each of its tokens.
+        return max(branches) + sum(_test_points(test, 1 + sum(forced)) for test in step.tests)
     kind, min_keep = type(step), getattr(step, "min_keep", 1)
     points = _NARROW_CURVATURE if is_narrow and kind is p.KeepCurvature else _STEPS.get(kind, 0)
+    points += _test_points(step.since, 1) if isinstance(step, p.Ramp) else 0
     points += _MIN_KEEP if min_keep > _FEW else 2 * (min_keep > 1)
     points += _WHOLE_HISTORY.get(kind, 0) * min(reach_of(step) / _HISTORY, 1)
     return points + _LIST_ENTRY.get(kind, _OTHER_LIST_ENTRY) * list_entries_of(step)
+
+
+def _test_points(test: p.Primitive, tries: int) -> float:
+    if isinstance(test, p.Loop):
+        periods = test.max_period - test.min_period + 1
+        return tries * _LOOP_CELL * periods * min(test.span, _HISTORY)
+    is_noted = isinstance(test, p.Age) and test.below is None  # its search is not made again
+    reading = min(reach_of(test) * (1 if is_noted else tries) / _HISTORY, tries)
+    return _MARKER_TOKEN * list_entries_of(test) * reading
 
 
 def _reading_time(text: str) -> float:
@@ -112,7 +134,7 @@ class _Meter(StandInVocabulary):
     def encode(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
         size = sum(len(text.encode()) for text in texts)
         self.microseconds += _ENCODING * len(texts) + _ENCODED_BYTE * size
-        return super().encode(texts)
+        return [(0,) * min(len(text) // 3 + 1, limits.SEQUENCE) for text in texts]
 
     def containing(self, text: str) -> NDArray[np.int64]:
         self.microseconds += 300 + 2700 / len(text) ** 2 if _COMMON_TEXT.fullmatch(text) else 200

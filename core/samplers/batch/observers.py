@@ -18,13 +18,13 @@ from samplers.arrays import Array, Ops
 from samplers.arrays.values import sanitized, widened
 from samplers.backends.draw_state import start_of
 from samplers.backends.interface import DRAW, PROCESS, Entry, Masks, Runner
-from samplers.backends.program import EMPTY, Tap
+from samplers.backends.program import EMPTY, Program, Tap
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import Workspace
 from samplers.chain import Chain
 from samplers.errors import warn
 from samplers.history import FullHistory
-from samplers.primitives import Observer, Snapshots
+from samplers.primitives import Bias, Force, Gate, Observer, Primitive, Snapshots
 from samplers.vocabulary import Vocabulary
 
 _START = Tap(None, EMPTY, None)
@@ -127,6 +127,12 @@ class _View:
         drafts = own.drafts[first : first + self.drafts].tolist() if self.drafts else []
         return tokens[: prompt_end - start], tokens[prompt_end - start :] + drafts
 
+    def holds(self, tests: Sequence[Primitive]) -> bool:
+        xp, program = self.xp, Program((Gate(tests, [Bias([0], [1])]),), greedy=False)
+        zeros = xp.zeros((1, 1), "float32")
+        runner = self._reference(zeros, [Entry(program, self.request.entry.key, 0)])
+        return bool(runner.run(PROCESS, zeros, Rows(np.arange(1), self._history), ())[0, 0] > 0)
+
     def logits(self, points: Sequence[int]) -> Snapshots:
         xp, step, (program, key, _) = self.xp, self._step, self.request.entry
         ours = [tap for tap in program.taps if tap.observer is self._observer]
@@ -139,11 +145,24 @@ class _View:
         )
         runner.assign(dict(enumerate(entries)))
         values = sanitized(xp, runner.run(PROCESS, values, rows, step.masks_of(self._row, entries)))
+        are_forced = [False] * len(taps)
+        if any(isinstance(one, Force) for one in program.steps[:1]):
+            forced = self._reference(values, entries).forced(values, rows)
+            are_forced = (xp.max(forced)[:, 0] > -np.inf).tolist()
         if program.draw:
             is_drawing = xp.upload(np.array([tap.draw is not None for tap in taps]))[:, None]
             values = xp.where(is_drawing, self._odds(values[-1:]), values)
         are_masked = tuple(tap.before.mask is not None for tap in taps[1:-1])
-        return Snapshots(values[:-1], are_masked, runner.run(DRAW, values, rows, ())[-1:])
+        drawn = runner.run(DRAW, values, rows, ())[-1:]
+        return Snapshots(values[:-1], are_masked, drawn, tuple(are_forced[1:-1]))
+
+    def _reference(self, like: Array, entries: Sequence[Entry]) -> Any:
+        """Return a runner of the `array` backend, which can say more of a row than a kernel."""
+        from samplers.backends.array.runner import ArrayRunner
+
+        runner = ArrayRunner(self.xp, like, self._step.watch.workspace)
+        runner.assign(dict(enumerate(entries)))
+        return runner
 
     def _odds(self, x: Array) -> Array:
         """Return the logits from which the request's `Draw` draws."""

@@ -2,6 +2,7 @@
 
 Such a program is split into segments, which go to the backend and to `array` in turn. Its rows are
 taken out as float32, a few at a time, so that they are rounded once and the other rows pay nothing.
+Its `Force` steps are a segment of their own, for `array`, since they skip all the others.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +31,9 @@ from samplers.backends.interface import (
 from samplers.backends.program import Program
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import FALLBACK_BYTES, GATHER_BYTES, KERNEL_BYTES, Workspace
-from samplers.primitives import Ceiling
+from samplers.primitives import Force, Primitive, count_ceilings, flattened
 
-_COPIES = 4  # of a row, held at once while it is out
+_COPIES = 5  # of a row, held at once while it is out
 
 
 class SegmentedRunner:
@@ -85,11 +87,17 @@ class SegmentedRunner:
 
     def _run_segments(self, x: Array, rows: Rows) -> Array:
         own = [self.segments[slot] for slot in set(rows.slots.tolist())]
+        xp, forced = self._xp, None
         for turn, entries in enumerate(itertools.zip_longest(*own, fillvalue=VACANT)):
-            runner = self._runner_for(turn, x)
-            if any(entry.program.steps for entry in entries):
-                x = runner.run(PROCESS, self._xp.writable(x), rows, ())
-        return x
+            runner: Any = self._runner_for(turn, x)
+            if not any(entry.program.steps for entry in entries):
+                continue
+            if turn == 0:  # a forced row is dead for the other steps, which then leave it alone
+                forced = runner.forced(x, rows)
+                x = xp.where(xp.max(forced) > -math.inf, -math.inf, x)
+            else:
+                x = runner.run(PROCESS, xp.writable(x), rows, ())
+        return x if forced is None else xp.where(xp.max(forced) > -math.inf, forced, x)
 
     def _runner_for(self, turn: int, like: Array) -> Runner:
         """Return the runner that has each slot's segment with this number."""
@@ -99,7 +107,7 @@ class SegmentedRunner:
             budget = KERNEL_BYTES if self._xp.on_host else FALLBACK_BYTES
             runner = (
                 ArrayRunner(self._xp, like, self._workspace, budget)
-                if turn % 2
+                if turn % 2 == 0
                 else self.backend.start(self._xp, like, self._workspace)
             )
             entries = {slot: (own[turn:] or [VACANT])[0] for slot, own in self.segments.items()}
@@ -123,14 +131,19 @@ def _padded(segments: list[Entry]) -> Iterable[Entry]:
     return itertools.chain(segments, itertools.repeat(VACANT))
 
 
-def _split(program: Program, lacks: tuple[type, ...]) -> list[Program]:
-    if not any(isinstance(step, lacks) for step in program.steps):
+def _split(program: Program, lacks: Callable[[Primitive], bool]) -> list[Program]:
+    def is_lacking(step: Primitive) -> bool:
+        return any(map(lacks, flattened([step])))
+
+    if not any(map(is_lacking, program.steps)):
         return []
-    found, ceilings = [Program((), program.greedy, program.mask)], 0
-    if isinstance(program.steps[0], lacks):
-        found.append(Program((), program.greedy))  # the backend has the first turn
-    for _, run in itertools.groupby(program.steps, lambda step: isinstance(step, lacks)):
+    forces = tuple(step for step in program.steps if isinstance(step, Force))
+    others, ceilings = program.steps[len(forces) :], 0
+    found = [Program((), program.greedy, program.mask), Program(forces, program.greedy)]
+    if others and is_lacking(others[0]):
+        found.append(Program((), program.greedy))  # the backend has the next turn
+    for _, run in itertools.groupby(others, is_lacking):
         steps = tuple(run)
         found.append(Program(steps, program.greedy, earlier_ceilings=ceilings))
-        ceilings += sum(isinstance(step, Ceiling) for step in steps)
+        ceilings += count_ceilings(steps)
     return found

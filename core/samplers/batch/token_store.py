@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.backends.rows import DraftedRows, Slots, StoredRows
+from samplers.backends.rows import NOTES, DraftedRows, Slots, StoredRows
 from samplers.backends.token_mirror import TokenMirror
 from samplers.batch.blocks import Blocks
 from samplers.errors import SamplerError, quote
@@ -48,6 +48,7 @@ class _Arrays:
             max_length=longest,
             constants=_CONSTANTS,
         )
+        self.notes = np.zeros((len(is_read), NOTES), np.int64)
         self.last_rows: StoredRows | None = None
 
 
@@ -63,7 +64,7 @@ class TokenStore:
     ) -> None:
         if slot >= len(self._arrays.is_read):
             self._grow(len(self._arrays.tokens), 2 * slot + 1)
-        self._arrays.is_read[slot] = reads_tokens
+        self._arrays.is_read[slot], self._arrays.notes[slot] = reads_tokens, 0
         self._place(slot, prompt + output, len(prompt), len(prompt) + len(output))
 
     def remove(self, slot: int) -> None:
@@ -94,6 +95,7 @@ class TokenStore:
     def rewind(self, slot: int, length: int) -> None:
         arrays, self._mirror.last = self._arrays, None
         end = arrays.prompt_end_of[slot] + length
+        arrays.notes[slot] = 0
         arrays.sent_of[slot] = min(arrays.sent_of[slot], end)
         arrays.end_of[slot] = end
 
@@ -108,7 +110,8 @@ class TokenStore:
             rows.drafts = drafts
             return rows
         if arrays.last_rows is None or arrays.last_rows.slots is not slots:
-            arrays.last_rows = StoredRows(slots, arrays.by_slot, arrays.outputs, self._mirror)
+            stored = StoredRows(slots, arrays.by_slot, arrays.outputs, self._mirror)
+            stored.notes, arrays.last_rows = arrays.notes, stored
         return arrays.last_rows
 
     def _move(self, slot: int, more: int) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from samplers import limits
 from samplers.chain.lowering import lower
-from samplers.chain.sampler import Sampler
+from samplers.chain.sampler import Condition, Sampler, with_parts
+from samplers.chain.syntax import Spelled
 from samplers.errors import SamplerError, quote
 from samplers.primitives import Draw, Mask, stages
 from samplers.vocabulary import StandInVocabulary
 
 
-class Chain:
+class Chain(Spelled):
     """Samplers that run left to right. Immutable, hashable and picklable; `str` gives its text."""
 
     __slots__ = ("_has_grammar", "_has_memory", "_samplers", "_text")
@@ -25,14 +26,19 @@ class Chain:
                     f"A chain is made of samplers, such as MinP(0.05); got {quote(part)}. "
                     "Use samplers.parse for text and settings."
                 )
+            if isinstance(part, Condition):
+                raise SamplerError(
+                    f"{part.text_name} is a condition, and a sampler belongs here. Use it as the "
+                    f"first argument of when, as in when({part!s:.60}, temperature(1))."
+                )
         self._samplers: tuple[Sampler, ...] = tuple(
             sampler
             for part in samplers
             for sampler in (part if isinstance(part, Chain) else [part])
         )
-        _check_limit("samplers", len(self), limits.SAMPLERS)
+        _check_limit("samplers", sum(1 for _ in with_parts(self)), limits.SAMPLERS)
         spent: collections.Counter[limits.Budget] = collections.Counter()
-        for sampler in self:
+        for sampler in with_parts(self):
             spent.update(sampler.spends())
         for budget, count in spent.items():
             _check_limit(budget.counts, count, budget.most)

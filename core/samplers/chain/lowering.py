@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from samplers.chain import soundness
-from samplers.chain.sampler import Sampler
+from samplers.chain.sampler import Condition, Sampler
 from samplers.errors import SamplerError
-from samplers.primitives import Draw, Mask, Observe, Primitive
+from samplers.primitives import Draw, Force, Gate, Mask, Observe, Primitive, Test, flattened
 from samplers.vocabulary import Vocabulary
 
 
@@ -18,7 +18,7 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
             lowered = sampler.lower(vocabulary)
             soundness.check(lowered)
             for step in lowered:
-                if isinstance(step, Mask | Observe):
+                if isinstance(step, Mask | Observe) or _only_forces(step):
                     continue
                 if drawer:
                     raise SamplerError(
@@ -32,3 +32,22 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
         if sum(isinstance(step, Mask) for step in steps) > 1:
             raise SamplerError(f"{sampler.text_name}: a chain may have only one grammar.")
     return tuple(steps)
+
+
+def _only_forces(step: Primitive) -> bool:
+    """Such a step acts before all others, so it may stand after a sampler that draws."""
+    return all(isinstance(one, Force | Gate | Test) for one in flattened([step]))
+
+
+def lower_conditions(
+    conditions: Iterable[Condition], vocabulary: Vocabulary
+) -> tuple[Primitive, ...]:
+    """Return the tests of all the conditions, checked."""
+    tests: list[Primitive] = []
+    for condition in conditions:
+        try:
+            soundness.check(lowered := condition.lower(vocabulary), is_condition=True)
+        except SamplerError as error:
+            raise SamplerError(f"{condition.text_name}: {error}") from None
+        tests += lowered
+    return tuple(tests)

@@ -1,13 +1,14 @@
 """Builds the chain that chain text spells."""
 
 import sys
+from typing import Any
 
 from samplers import limits
 from samplers.chain.cache import BoundedCache
 from samplers.chain.chain import Chain
 from samplers.chain.registry import known_samplers
 from samplers.chain.sampler import Sampler
-from samplers.chain.syntax import WrittenCall, read_calls
+from samplers.chain.syntax import WrittenCall, WrittenChain, read_calls
 from samplers.chain.trust import is_already_checked
 from samplers.errors import SamplerError, quote, suggestion
 
@@ -32,12 +33,17 @@ def size_of(chain: Chain) -> int:
 
 
 def _read(text: str) -> Chain:
-    calls = read_calls(text.removeprefix(BYTE_ORDER_MARK))
-    if len(calls) > limits.SAMPLERS:
+    calls, nested = read_calls(text.removeprefix(BYTE_ORDER_MARK))
+    if len(calls) + len(nested) > limits.SAMPLERS:
         raise SamplerError(f"A chain may have at most {limits.SAMPLERS} samplers.")
     known = known_samplers()
     if sum(known[call.name].is_grammar for call in calls if call.name in known) > 1:
         raise SamplerError("A chain may have only one grammar.")
+    for call in nested:  # before it is built, since checking a grammar is slow
+        if call.name in known and known[call.name].is_grammar:
+            raise SamplerError(
+                f"A branch cannot hold {call.name}, which is a grammar. Put it beside the when."
+            )
     return Chain(*map(_build, calls))
 
 
@@ -48,4 +54,14 @@ def _build(call: WrittenCall) -> Sampler:
             f"Unknown sampler {quote(call.name)}.{suggestion(call.name, known)} "
             "`samplers list` shows them all."
         )
-    return known[call.name](*call.args, **call.kwargs)
+    keywords = {name: _value_of(argument) for name, argument in call.kwargs.items()}
+    return known[call.name](*map(_value_of, call.args), **keywords)
+
+
+def _value_of(argument: Any) -> Any:
+    """Return an argument with the calls in it, or in its list, built."""
+    if isinstance(argument, WrittenChain):
+        return _build(argument[0]) if len(argument) == 1 else Chain(*map(_build, argument))
+    if isinstance(argument, list) and WrittenChain in map(type, argument):
+        return list(map(_value_of, argument))
+    return argument

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import abc
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import ConfigDict, ValidationError
 
 from samplers import limits
 from samplers.chain.arguments import REQUIRED, arguments_of, check_class, refusal_of
-from samplers.chain.syntax import write_call
+from samplers.chain.syntax import Spelled, write_call
 from samplers.errors import SamplerError
 from samplers.primitives import Primitive
 from samplers.vocabulary import Vocabulary
@@ -39,7 +39,7 @@ class _RefusesClearly(abc.ABCMeta):
                 raise refusal_of(cls, error) from None
 
 
-class Sampler(metaclass=_RefusesClearly):
+class Sampler(Spelled, metaclass=_RefusesClearly):
     """The base of every sampling rule.
 
     A subclass is a frozen pydantic dataclass whose fields are the rule's arguments. Its name in
@@ -51,6 +51,8 @@ class Sampler(metaclass=_RefusesClearly):
     text_name: ClassVar[str]
     is_grammar: ClassVar[bool] = False
     """Whether it lowers to a `Mask`. A parser then refuses a second one before it builds any."""
+    is_conditional: ClassVar[bool] = False
+    """Whether it is a `when` or stands for one, which no branch may hold."""
     warm_up_text: ClassVar[str | None] = None
     """A use of it as chain text, for a server to run as it starts, if a first use is slow."""
 
@@ -70,6 +72,11 @@ class Sampler(metaclass=_RefusesClearly):
         """Whether a chain with this sampler draws by argmax."""
         return False
 
+    @property
+    def parts(self) -> tuple[Sampler, ...]:
+        """The samplers and conditions in its arguments, which limits and policies also count."""
+        return ()
+
     def spends(self) -> Mapping[limits.Budget, int]:
         """Return how much it takes of each bound that the samplers of a chain share."""
         return {}
@@ -82,6 +89,10 @@ class Sampler(metaclass=_RefusesClearly):
 
         `effort` is 1 under the default `max_cost`, and grows in step with that.
         """
+        return self
+
+    def with_markers(self, open: str, close: str) -> Sampler:
+        """Return the sampler for a model whose thinking lies between these, unless it names any."""
         return self
 
     def starting_after(self, marker: str) -> Sampler:
@@ -103,3 +114,17 @@ class Sampler(metaclass=_RefusesClearly):
             elif value != default:
                 optional[name] = value
         return write_call(self.text_name, required, optional)
+
+
+class Condition(Sampler):
+    """The base of every condition for `when`. It is written and registered as a sampler is.
+
+    Its `lower` returns tests, such as `Age` and `Loop`, which must all hold.
+    """
+
+
+def with_parts(samplers: Iterable[Sampler]) -> Iterator[Sampler]:
+    """Yield each sampler, and after it all that is nested in it."""
+    for sampler in samplers:
+        yield sampler
+        yield from with_parts(sampler.parts)

@@ -13,9 +13,27 @@ import numpy as np
 
 from samplers import limits
 from samplers.errors import SamplerError, quote
-from samplers.primitives import KINDS, Bias, Call, Constraint, Holds, Mask, Observe, constraints
+from samplers.primitives import (
+    KINDS,
+    Age,
+    Bias,
+    BiasPhrases,
+    Call,
+    Constraint,
+    Draw,
+    Force,
+    Gate,
+    Holds,
+    Loop,
+    Mask,
+    Observe,
+    Ramp,
+    constraints,
+    flattened,
+)
 
-_PRIMITIVES = {*KINDS, Mask, Observe, Call}
+_TESTS = {Age, Loop}
+_PRIMITIVES = {*KINDS, Mask, Observe, Call} - _TESTS
 
 
 class _Test(NamedTuple):
@@ -23,11 +41,14 @@ class _Test(NamedTuple):
     passes: Callable[[Any], Any]
 
 
-def check(lowered: Any) -> None:
+def check(lowered: Any, is_condition: bool = False) -> None:
     """Refuse a result of `Sampler.lower` that could harm a batch."""
-    if not isinstance(lowered, list) or not all(type(step) in _PRIMITIVES for step in lowered):
-        raise SamplerError(f"lower must return a list of primitives; got {quote(lowered)}.")
+    kinds, what = (_TESTS, "tests") if is_condition else (_PRIMITIVES, "primitives")
+    if not isinstance(lowered, list) or not all(type(step) in kinds for step in lowered):
+        raise SamplerError(f"lower must return a list of {what}; got {quote(lowered)}.")
     for step in lowered:
+        if isinstance(step, Gate | Force | Ramp):
+            _check_inside(step)
         for name, constraint in constraints(step.__class__).items():
             value, test = getattr(step, name), _test_for(constraint)
             is_default = value is step.__dataclass_fields__[name].default
@@ -37,12 +58,32 @@ def check(lowered: Any) -> None:
                 )
         if isinstance(step, Bias) and len(step.tokens) != len(step.amounts):
             raise SamplerError("Bias.amounts must have a number for each of its tokens.")
+        if isinstance(step, BiasPhrases) and len(step.phrases) != len(step.amounts):
+            raise SamplerError("BiasPhrases.amounts must have a number for each of its phrases.")
+
+
+def _check_inside(step: Gate | Force | Ramp) -> None:
+    check(list(step.tests), is_condition=True)
+    if isinstance(step, Force) and (step.tests or step.negated):
+        raise SamplerError("Force.tests must be left empty. Put the Force in a Gate.")
+    if isinstance(step, Ramp) and type(step.since) is not Age:
+        raise SamplerError(f"Ramp.since must be an Age; got {quote(step.since)}.")
+    if isinstance(step, Gate):
+        check(inner := [*step.then, *step.otherwise])
+        deeper = flattened(one for one in inner if isinstance(one, Gate))
+        if any(isinstance(one, Mask | Observe | Draw) for one in inner) or Force in map(
+            type, deeper
+        ):
+            raise SamplerError(
+                "Gate.then must hold no Mask, Observe or Draw, nor a Gate with a Force, and nor "
+                "must Gate.otherwise."
+            )
 
 
 def _passes(test: _Test, value: Any) -> bool:
     try:
         return bool(test.passes(value))
-    except (TypeError, ValueError, OverflowError):
+    except (AttributeError, TypeError, ValueError, OverflowError):
         return False
 
 
@@ -66,7 +107,14 @@ def _test_for(constraint: Constraint) -> _Test:
             f"a list of {f'{least} to {most} ' * (most < math.inf)}finite numbers",
             lambda values: least <= len(values) <= most and _are_finite(values),
         ),
-        Holds.IDS: _Test("a list of token ids", _are_ids),
+        Holds.IDS: _Test(
+            f"a list of {f'{least} to {most} ' * (most < math.inf)}token ids",
+            lambda tokens: _are_ids(tokens) and least <= len(tokens) <= most,
+        ),
+        Holds.SPLITS: _Test(
+            "token ids in order, with a count for each",
+            lambda pair: _are_ids(pair.tokens) and len(pair.tokens) == len(pair.lacking),
+        ),
         Holds.DISTINCT_IDS: _Test(
             "a list of token ids, none of them twice",
             lambda tokens: _are_ids(tokens) and len(np.unique(tokens)) == len(tokens),

@@ -1,4 +1,4 @@
-"""The syntax of chain text: calls joined by `|`, with Python or JSON literals as arguments.
+"""The syntax of chain text: calls joined by `|`, whose arguments are literals, calls or chains.
 
 The parser is our own because `ast.parse` can crash the interpreter on hostile input.
 """
@@ -45,13 +45,24 @@ class WrittenCall(NamedTuple):
     kwargs: dict[str, Any]
 
 
-def read_calls(text: str) -> list[WrittenCall]:
+class WrittenChain(list[WrittenCall]):
+    """An argument that is a call, or several joined by `|`."""
+
+
+class Spelled:
+    """A value whose `str` is chain text, so that it can be an argument."""
+
+    __slots__ = ()
+
+
+def read_calls(text: str) -> tuple[list[WrittenCall], list[WrittenCall]]:
+    """Return the calls of a chain, and those that stand in their arguments."""
     parser = _Parser(text)
     calls = [] if parser.skip("") else [parser.call()]
     while calls and not parser.skip(""):
         parser.expect("|", "'|' between samplers")
         calls.append(parser.call())
-    return calls
+    return calls, parser.nested
 
 
 def split_steps(text: str) -> list[str]:
@@ -78,6 +89,8 @@ def write_literal(value: Any) -> str:
         return repr(value + 0.0).removesuffix(".0")  # the sum turns -0.0 into 0.0
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, Spelled):
+        return str(value)
     if isinstance(value, Mapping):
         pairs = (f"{write_literal(key)}: {write_literal(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
@@ -111,15 +124,15 @@ class _Parser:
         _check_size(text)
         self._text = text
         self._tokens: list[str] = [*_TOKEN.findall(text), "", ""]  # "" is the end
-        self._at = 0
+        self._at, self.nested = 0, list[WrittenCall]()
 
-    def call(self) -> WrittenCall:
+    def call(self, depth: int = 0) -> WrittenCall:
         call = WrittenCall(self._tokens[self._at], [], {})
         if not call.name.isidentifier():
             self._fail("a sampler, such as min_p(0.05)")
         self._at += 1
         self.expect("(", "'(' after the sampler's name, as in min_p(0.05)")
-        self._items(")", lambda depth: self._argument(call, depth), depth=1)
+        self._items(")", lambda inner: self._argument(call, inner), depth + 1)
         return call
 
     def value(self, depth: int) -> Any:
@@ -127,6 +140,8 @@ class _Parser:
         if token.isdecimal() and len(token) <= _LONGEST_INTEGER:
             self._at += 1
             return int(token)
+        if token.isidentifier() and self._tokens[self._at + 1] == "(":
+            return self._chain(depth)
         if self.skip("["):
             return self._items("]", self.value, depth + 1)
         if self.skip("("):
@@ -150,6 +165,13 @@ class _Parser:
     def expect(self, token: str, wanted: str) -> None:
         if not self.skip(token):
             self._fail(wanted)
+
+    def _chain(self, depth: int) -> WrittenChain:
+        calls = WrittenChain([self.call(depth)])
+        while self.skip("|"):
+            calls.append(self.call(depth))
+        self.nested += calls
+        return calls
 
     def _items(self, close: str, read: Callable[[int], Any], depth: int) -> list[Any]:
         if depth > limits.NESTING:
@@ -177,7 +199,7 @@ class _Parser:
             call.args.append(self.value(depth))
 
     def _pair(self, depth: int) -> tuple[Any, Any]:
-        if self._tokens[self._at] in ("[", "(", "{"):
+        if self._tokens[self._at] in ("[", "(", "{") or self._tokens[self._at + 1] == "(":
             self._fail("a string or a number as a key")
         key = self.value(depth)
         self.expect(":", "':'")

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 
 from samplers.hooks import hookimpl
-from samplers.rules import feedback, floors, listed, penalties, repeats, reshaping, truncation
+from samplers.rules import (
+    conditions,
+    control,
+    feedback,
+    floors,
+    listed,
+    penalties,
+    repeats,
+    reshaping,
+    tasks,
+    truncation,
+)
 
 
 @hookimpl
@@ -34,5 +45,19 @@ def register_samplers(register: Callable[..., None]) -> None:
         reshaping.QuadraticSmoothing,
         feedback.Mirostat,
         feedback.AdaptiveP,
+        tasks.LengthBias,
+        tasks.LengthDecay,
+        tasks.PhraseBias,
+        tasks.CitePrompt,
+        control.ThinkingBudget,
+        control.StopLoops,
+        control.Force,
+        control.ForceEnd,
+        control.When,
+        conditions.Thinking,
+        conditions.Inside,
+        conditions.Position,
+        conditions.EndsWith,
+        conditions.Looping,
     ):
         register(sampler)

@@ -11,17 +11,13 @@ from samplers import limits, primitives
 from samplers.chain import Sampler
 from samplers.chain.arguments import Allowed
 from samplers.chain.syntax import write_call
-from samplers.errors import SamplerError, quote
 from samplers.primitives import Bias, Primitive
-from samplers.rules.fields import Integer, Number, ShortIds, Text, TokenId
+from samplers.rules.fields import Integer, Number, ShortIds, Text, TokenId, as_pairs
+from samplers.rules.phrases import count_texts, encodings_of
 from samplers.vocabulary import Vocabulary, end_token_phrases
 
 _Pairs = tuple[tuple[Any, float], ...]
 _HIGHEST_BIAS = 1e300  # far past float32, where it saturates anyway, and sums stay finite
-
-
-def _as_pairs(biases: Any) -> Any:
-    return tuple(biases.items()) if isinstance(biases, Mapping) else biases
 
 
 def _summed(pairs: Any) -> _Pairs:
@@ -42,7 +38,7 @@ class LogitBias(Sampler):
 
     biases: Annotated[
         tuple[tuple[TokenId | Text, Number], ...],
-        BeforeValidator(_as_pairs),
+        BeforeValidator(as_pairs),
         AfterValidator(_summed),
         Field(description="{} is off."),
         Allowed("a mapping from token ids or non-empty strings to finite numbers"),
@@ -82,23 +78,11 @@ class Ban(Sampler):
     ]
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
-        phrases = [phrase for phrase in self.phrases if not isinstance(phrase, str)]
-        vocabulary.check("phrases", (token for phrase in phrases for token in phrase))
-        texts = [start + text for text in self._texts() for start in ("", " ")]
-        for text, tokens in zip(texts, vocabulary.encode(texts), strict=True):
-            if len(tokens) > limits.SEQUENCE:
-                raise SamplerError(
-                    f"phrases must each be 1 to {limits.SEQUENCE} tokens long; {quote(text)} has "
-                    f"{len(tokens)}."
-                )
-            phrases += [tokens] if tokens else []
+        phrases = encodings_of("phrases", self.phrases, vocabulary)
         return [primitives.Ban(phrases)] if phrases else []
 
-    def _texts(self) -> list[str]:
-        return [phrase for phrase in self.phrases if isinstance(phrase, str)]
-
     def spends(self) -> Mapping[limits.Budget, int]:
-        return {limits.ENCODINGS: len(self._texts())}
+        return {limits.ENCODINGS: count_texts(self.phrases)}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pydantic.dataclasses import dataclass
 
 from samplers.chain import Sampler
 from samplers.primitives import PenalizeSeen, Primitive
-from samplers.rules.fields import Number, Scope, Window
+from samplers.rules.fields import Number, Scope, Window, reading
 from samplers.vocabulary import Vocabulary
 
 
@@ -28,8 +28,7 @@ class RepetitionPenalty(Sampler):
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         if self.penalty == 1:
             return []
-        output_only = self.scope == "output"
-        return [PenalizeSeen(divisor=self.penalty, window=self.window, output_only=output_only)]
+        return [PenalizeSeen(divisor=self.penalty, **reading(self.window, self.scope))]
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,7 @@ class FrequencyPenalty(Sampler):
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         if self.penalty == 0:
             return []
-        output_only = self.scope == "output"
-        return [PenalizeSeen(per_use=self.penalty, window=self.window, output_only=output_only)]
+        return [PenalizeSeen(per_use=self.penalty, **reading(self.window, self.scope))]
 
 
 @dataclass(frozen=True)
@@ -64,5 +62,4 @@ class PresencePenalty(Sampler):
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         if self.penalty == 0:
             return []
-        output_only = self.scope == "output"
-        return [PenalizeSeen(once=self.penalty, window=self.window, output_only=output_only)]
+        return [PenalizeSeen(once=self.penalty, **reading(self.window, self.scope))]

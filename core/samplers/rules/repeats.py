@@ -12,7 +12,17 @@ from samplers import limits
 from samplers.chain import Sampler
 from samplers.chain.arguments import Allowed
 from samplers.primitives import BanRepeats, Breaker, PenalizeRepeats, Primitive, TokenIds
-from samplers.rules.fields import Integer, Number, Scope, ShortIds, ShortText, Window
+from samplers.rules.fields import (
+    Integer,
+    Number,
+    Protect,
+    Scope,
+    ShortIds,
+    ShortText,
+    Window,
+    reading,
+)
+from samplers.rules.phrases import count_texts, protected_by
 from samplers.vocabulary import Vocabulary
 
 _HIGHEST_PENALTY = 1e4
@@ -25,14 +35,19 @@ class NoRepeatNgram(Sampler):
     If that would drop every live token, the step is skipped. transformers empties the row.
     """
 
-    n: Annotated[Integer, Field(ge=0, le=limits.SEQUENCE, description="0 is off.")]
+    n: Annotated[Integer, Field(ge=0, le=limits.NGRAM, description="0 is off.")]
     window: Window = None
     scope: Scope = "all"
+    protect: Protect = ()
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         if self.n == 0:
             return []
-        return [BanRepeats(self.n - 1, window=self.window, output_only=self.scope == "output")]
+        protected = protected_by(self.protect, vocabulary)
+        return [BanRepeats(self.n - 1, protected, **reading(self.window, self.scope))]
+
+    def spends(self) -> Mapping[limits.Budget, int]:
+        return {limits.SEARCHES: count_texts(self.protect)}
 
 
 @dataclass(frozen=True)
@@ -71,8 +86,7 @@ class Dry(Sampler):
             PenalizeRepeats(
                 self._penalties(),
                 self._token_breakers(vocabulary),
-                window=self.window,
-                output_only=self.scope == "output",
+                **reading(self.window, self.scope),
             )
         ]
 

@@ -9,7 +9,6 @@ from pydantic.dataclasses import dataclass
 
 from samplers import limits
 from samplers.chain import Sampler
-from samplers.chain.arguments import Allowed
 from samplers.primitives import (
     Ceiling,
     KeepBest,
@@ -19,7 +18,8 @@ from samplers.primitives import (
     KeepTypical,
     Primitive,
 )
-from samplers.rules.fields import Flag, Integer, MinKeep, Number, Share, ShortText, TokenId
+from samplers.rules.fields import Flag, Integer, MinKeep, Number, Protect, Share
+from samplers.rules.phrases import count_texts, protected_by
 from samplers.vocabulary import Vocabulary
 
 
@@ -114,26 +114,15 @@ class Xtc(Sampler):
     probability: Annotated[Share, Field(description="The chance of acting at a step. 0 is off.")]
     threshold: Annotated[Share, Field(description="Above 0.5, nothing is ever dropped.")] = 0.1
     min_keep: Annotated[MinKeep, Field(description="Nothing goes if fewer would be left.")] = 1
-    protect: Annotated[
-        tuple[TokenId | ShortText, ...],
-        Field(description="Never dropped. A string stands for every token that contains it."),
-        Allowed("a list of token ids and of strings of 1 to 64 characters"),
-    ] = ()
+    protect: Protect = ()
     protect_end: Annotated[Flag, Field(description="Also protect the end tokens.")] = False
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         if self.probability == 0:
             return []
-        ids = [entry for entry in self.protect if isinstance(entry, int)]
-        vocabulary.check("protect", ids)
-        if self.protect_end:
-            ids += vocabulary.end_tokens
-        found = map(vocabulary.containing, dict.fromkeys(self._protected_texts()))
-        protected = np.concatenate([np.array(ids, np.int64), *found])
+        ends = vocabulary.end_tokens if self.protect_end else ()
+        protected = np.append(protected_by(self.protect, vocabulary), np.array(ends, np.int64))
         return [Ceiling(self.probability, self.threshold, self.min_keep, protected)]
 
-    def _protected_texts(self) -> list[str]:
-        return [entry for entry in self.protect if isinstance(entry, str)]
-
     def spends(self) -> Mapping[limits.Budget, int]:
-        return {limits.SEARCHES: len(self._protected_texts())}
+        return {limits.SEARCHES: count_texts(self.protect)}

@@ -16,7 +16,7 @@ def samplers_on(settings: Settings, dialect: Dialect) -> dict[str, tuple[str, Sa
     """By name: the key that switches it on, and the sampler, or None if its window is empty."""
     on: dict[str, tuple[str, Sampler | None]] = {}
     for name, row in rows_of(dialect).items():
-        kind = known_samplers()[name]
+        kind = known_samplers()[row.sampler or name]
         if not (arguments := _find_arguments(settings, kind, row)):
             continue
         key = next(iter(arguments.values())).key

@@ -76,7 +76,8 @@ class Dialect:
 NATIVE = Dialect(
     "native",
     Order(
-        "repetition_penalty frequency_penalty presence_penalty dry no_repeat_ngram "
+        "phrase_bias encoder_repetition_penalty repetition_penalty frequency_penalty "
+        "presence_penalty dry length_decay ban_at_first encoder_no_repeat_ngram no_repeat_ngram "
         "top_n_sigma top_k tail_free typical top_p min_p top_a epsilon eta top_h p_less xtc "
         "temperature dynamic_temperature quadratic_smoothing mirostat adaptive_p"
     ),

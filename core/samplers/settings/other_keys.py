@@ -39,12 +39,12 @@ _GRAMMAR = "constrained output takes a grammar rule in chain text (see `samplers
 # Here each name stands alone: they share a way of being off, and need not agree.
 _REFUSED = {
     Key("num_beams", off_up_to(1)): _NO_SETTING,
-    Key("penalty_alpha skew rep_pen_decay encoder_no_repeat_ngram_size", _ZERO_IS_OFF): _NO_SETTING,
-    Key("guidance_scale encoder_repetition_penalty encoder_rep_pen", off_at(1)): _NO_SETTING,
+    Key("penalty_alpha skew rep_pen_decay", _ZERO_IS_OFF): _NO_SETTING,
+    Key("guidance_scale", off_at(1)): _NO_SETTING,
     Key("ban_eos_token use_default_badwordsids", off_at(False, read=flag)): _NO_SETTING,
-    Key("sequence_bias allowed_token_ids begin_suppress_tokens", non_empty): _NO_SETTING,
+    Key("allowed_token_ids", non_empty): _NO_SETTING,
     Key("forced_bos_token_id forced_eos_token_id", non_empty): _NO_SETTING,
-    Key("exponential_decay_length_penalty watermarking_config", non_empty): _NO_SETTING,
+    Key("watermarking_config", non_empty): _NO_SETTING,
     Key("grammar grammar_string json_schema guided_* structured_outputs", non_empty): _GRAMMAR,
     Key("response_format", _asks_for_structure): _GRAMMAR,
 }

@@ -1,8 +1,9 @@
 """Which keys give which sampler: one row for each sampler."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from samplers.rules.conditions import Position
 from samplers.settings import token_lists
 from samplers.settings.dialects import NATIVE, Dialect, Window
 from samplers.settings.lookup import Given, Key, Settings
@@ -26,6 +27,7 @@ class TableRow(NamedTuple):
     unless: Key | None = None  # the sampler is also off if this is on
     # Stands in for the first key where no one key gives the leading arguments. Empty is off.
     leading: Callable[[Settings], Arguments] | None = None
+    sampler: str = ""  # if the row has another name than the sampler that it gives
 
 
 def _temperature(value: object) -> float | None:
@@ -98,6 +100,22 @@ def _bans(settings: Settings) -> Arguments:
     return {"phrases": Given(", ".join(g.key for g in lists), tuple(phrases))} if lists else {}
 
 
+_PROMPT_PENALTY = Key("encoder_repetition_penalty encoder_rep_pen", off_at(1))
+_PROMPT_NGRAM = Key("encoder_no_repeat_ngram_size", off_at(0))
+_DECAY = Key("exponential_decay_length_penalty", token_lists.two_numbers)
+_FIRST_BANS = Key("begin_suppress_tokens", lambda value: token_lists.single_ids(value) or None)
+
+
+def _from(key: Key, arguments: Callable[[Any], dict[str, Any]]) -> Callable[[Settings], Arguments]:
+    """Return a row's `leading` for one key that gives several arguments."""
+
+    def leading(settings: Settings) -> Arguments:
+        given = settings.find(key)
+        return {n: Given(given.key, v) for n, v in arguments(given.value).items()} if given else {}
+
+    return leading
+
+
 def _switch(key: Key) -> Callable[[Settings], Arguments]:
     return lambda settings: {"": given} if (given := settings.find(key)) else {}
 
@@ -132,7 +150,28 @@ def rows_of(dialect: Dialect) -> dict[str, TableRow]:
     cutoff = _cutoff(dialect.cutoff_unit)
     return {
         "logit_bias": TableRow({}, leading=_biases),
+        "phrase_bias": TableRow({"entries": Key("sequence_bias", token_lists.phrase_biases)}),
         "ban": TableRow({}, leading=_bans),
+        "ban_at_first": TableRow(
+            {},
+            leading=_from(
+                _FIRST_BANS, lambda ids: {"condition": Position(stop=1), "then": f"ban({ids})"}
+            ),
+            sampler="when",
+        ),
+        "length_decay": TableRow(
+            {}, leading=_from(_DECAY, lambda pair: {"start": pair[0], "factor": pair[1]})
+        ),
+        "encoder_repetition_penalty": TableRow(
+            {},
+            leading=_from(_PROMPT_PENALTY, lambda r: {"penalty": r and 1 / r, "scope": "prompt"}),
+            sampler="repetition_penalty",
+        ),
+        "encoder_no_repeat_ngram": TableRow(
+            {},
+            leading=_from(_PROMPT_NGRAM, lambda n: {"n": n, "scope": "prompt"}),
+            sampler="no_repeat_ngram",
+        ),
         "min_length": TableRow({"n": Key("min_tokens min_new_tokens min_length", off_at(0))}),
         "repetition_penalty": TableRow(
             {
@@ -195,11 +234,13 @@ def rows_of(dialect: Dialect) -> dict[str, TableRow]:
 # The samplers that still run when `do_sample` is false.
 EDITS = (
     *("logit_bias", "ban", "min_length", "dry", "no_repeat_ngram"),
-    *("repetition_penalty", "frequency_penalty", "presence_penalty"),
+    *("repetition_penalty", "frequency_penalty", "presence_penalty", "phrase_bias"),
+    *("ban_at_first", "length_decay", "encoder_repetition_penalty", "encoder_no_repeat_ngram"),
 )
 _KEYS = (
     *(DO_SAMPLE, SLOPE, _BIASES, _SEND_BANS, *_BANS, _P_LESS, Key(_MIROSTAT_MODE)),
     *(_DYNAMIC, _LOW, _HIGH, _MIN, _MAX, _RANGE),
+    *(_PROMPT_PENALTY, _PROMPT_NGRAM, _DECAY, _FIRST_BANS),
     *(key for row in rows_of(NATIVE).values() for key in row.keys.values()),
 )
 SYNONYMS = {alias: key.aliases.split() for key in _KEYS for alias in key.aliases.split()}

@@ -68,6 +68,26 @@ def _bias(value: object) -> float | None:
     return None if is_ban else number(value)
 
 
+def phrase_biases(value: object) -> list[tuple[Phrase, float]] | None:
+    """Read transformers' `sequence_bias`: pairs, or a mapping, from runs of ids to numbers."""
+    what = "a list of pairs of a list of token ids and a finite number"
+    pairs = as_list(list(value.items()) if isinstance(value, Mapping) else value, what)
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise Unreadable(what)
+    runs = id_phrases([run for run, _ in pairs])
+    if len(runs) != len(pairs):
+        raise Unreadable(what)
+    # A run that is listed twice has its last bias there.
+    return [*dict(zip(runs, (number(bias) for _, bias in pairs), strict=True)).items()] or None
+
+
+def two_numbers(value: object) -> tuple[float, ...] | None:
+    """Read a pair of numbers. An empty list is off."""
+    if len(numbers := tuple(map(number, items(value)))) not in (0, 2):
+        raise Unreadable("a list of two numbers")
+    return numbers or None
+
+
 def phrases(value: object) -> list[Phrase]:
     if isinstance(value, str):
         value = decoded if isinstance(decoded := json_or_none(value), list) else value.splitlines()

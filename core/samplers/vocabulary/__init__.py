@@ -6,3 +6,4 @@ from samplers.vocabulary.vocabulary import end_token_phrases as end_token_phrase
 from samplers.vocabulary.vocabulary import index_if_read as index_if_read
 from samplers.vocabulary.vocabulary import known_end_tokens as known_end_tokens
 from samplers.vocabulary.vocabulary import known_index as known_index
+from samplers.vocabulary.vocabulary import split_characters as split_characters

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers.errors import SamplerError, quote
+from samplers.primitives import Splits
+from samplers.vocabulary.token_bytes import bytes_of, splits_among
 
 _BETWEEN_TOKENS = 0x110000  # no character has this code
 _AT_ONCE = 256  # texts to encode: the Rust tokenizer's results are large, and fresh memory is slow
@@ -69,7 +71,10 @@ class TokenIndex:
         vocab = tokenizer.get_vocab()
         self.size: int = max(vocab.values()) + 1
         self._anchor: int = vocab.get("a", min(vocab.values()))
+        self._decoded: list[str] | None = None
         self._texts: TokenTexts | None = None
+        self._bytes: list[bytes] | None = None
+        self._splits: Splits | None = None
         is_rust = hasattr(tokenizer, "encode_batch_fast")
         # The Rust tokenizer is ten times faster when called directly. Ours is a copy because
         # transformers leaves the padding and truncation of its last call set on the original.
@@ -89,8 +94,30 @@ class TokenIndex:
 
     def texts(self, tokenizer: Any) -> TokenTexts:
         if self._texts is None:
-            self._texts = TokenTexts(self.spell(tokenizer, range(self.size)))
+            self._texts = TokenTexts(self._decoded_tokens(tokenizer))
         return self._texts
+
+    def spellings(self, tokenizer: Any) -> list[bytes]:
+        """Return the bytes of each token."""
+        if self._bytes is None:
+            name_of = getattr(tokenizer, "convert_ids_to_tokens", None)
+            name_of = name_of or getattr(tokenizer, "id_to_token", lambda token: "")
+            self._bytes = [
+                bytes_of(text, lambda token=token: str(name_of(token)))  # type: ignore[misc]
+                for token, text in enumerate(self._decoded_tokens(tokenizer))
+            ]
+        return self._bytes
+
+    def splits(self, tokenizer: Any) -> Splits:
+        """Return the tokens that end within a character."""
+        if self._splits is None:
+            self._splits = splits_among(self.spellings(tokenizer))
+        return self._splits
+
+    def _decoded_tokens(self, tokenizer: Any) -> list[str]:
+        if self._decoded is None:
+            self._decoded = self.spell(tokenizer, range(self.size))
+        return self._decoded
 
     def spell(self, tokenizer: Any, tokens: Sequence[int]) -> list[str]:
         # SentencePiece strips the space that starts a text, so decode after another token.

@@ -11,7 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers.errors import SamplerError, quote
+from samplers.primitives import Splits
 from samplers.vocabulary.token_index import TokenIndex, index_of
+
+_NO_SPLITS = Splits()
 
 
 class Vocabulary:
@@ -107,6 +110,12 @@ def known_end_tokens(vocabulary: Vocabulary) -> tuple[int, ...]:
 def end_token_phrases(vocabulary: Vocabulary) -> Any:
     """Return each end token as a phrase, in one array, since a request may have thousands."""
     return vocabulary._end_token_phrases
+
+
+def split_characters(vocabulary: Vocabulary) -> Splits:
+    """Return the tokens that end within a character. Without a tokenizer, none is known."""
+    index = known_index(vocabulary)
+    return _NO_SPLITS if index is None else index.splits(vocabulary.tokenizer)
 
 
 def known_index(vocabulary: Vocabulary) -> TokenIndex | None:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from samplers import Chain
+from samplers import Chain, SamplerError
 from samplers.toolkit import checked_seed, refuse_memory
 from samplers.toolkit.serving import Body, Config, Front, Refusal
 
 _PENALTIES = "repetition", "presence", "frequency"
+_INTEGERS = (
+    *("max_tokens", "max_completion_tokens", "top_k", "top_logprobs", "seed", "num_draft_tokens"),
+    *(f"{kind}_context_size" for kind in _PENALTIES),
+)
 
 
 class MlxFront(Front):
@@ -33,6 +37,17 @@ class MlxFront(Front):
             del body["repetition_penalty"]
         if body.get("seed") == -1:  # llama.cpp's clients send it for no seed
             del body["seed"]
+        if (wanted := body.pop("response_format", None)) not in (None, {"type": "text"}):
+            if body.get("json_schema"):
+                raise Refusal("Send only one of json_schema and response_format.")
+            body["json_schema"] = _schema_in(wanted)  # mlx-lm would ignore it
+        if isinstance(options := body.get("stream_options"), dict):
+            body["stream_options"] = {"include_usage": False, **options}  # mlx-lm needs the key
+        elif options is not None:
+            raise SamplerError("stream_options must be an object.")
+        for key in _INTEGERS:  # mlx-lm lets true pass for an integer, and then fails in a step
+            if isinstance(body.get(key), bool):
+                raise SamplerError(f"{key} must be an integer, not true or false.")
         return body
 
     def left_to_engine(self, body: Body, path: str) -> Collection[str]:
@@ -54,3 +69,15 @@ class MlxFront(Front):
                     f"{kind}_context_size does not act in a chain. Leave it out, and write "
                     f"{kind}_penalty(..., window=...) in samplers."
                 )
+
+
+def _schema_in(response_format: Any) -> Any:
+    """Return the JSON Schema that OpenAI's `response_format` asks for."""
+    match response_format:
+        case {"type": "json_object"}:
+            return {"type": "object"}
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            return schema or "{}"
+    raise SamplerError(
+        "response_format must have the type text, json_object, or json_schema with a schema."
+    )

@@ -10,7 +10,7 @@ import prometheus_client
 from mlx_lm import server
 
 from samplers import Chain, SamplerError
-from samplers.toolkit.serving import Front, http
+from samplers.toolkit.serving import Front, Refusal, http
 
 _PIECE = 2**16  # bytes of a refused body that are held at once
 
@@ -19,10 +19,12 @@ class Handler(server.APIHandler):
     """Serves one request."""
 
     rfile: Any
+    wfile: Any
 
     def __init__(self, *args: Any, front: Front, registry: Any, **kwargs: Any) -> None:
         self._front, self._registry = front, registry
         self._chain: Chain | None = None
+        self._refusal: io.BytesIO | None = None
         super().__init__(*args, **kwargs)  # this serves the request
 
     def do_GET(self) -> None:
@@ -45,13 +47,26 @@ class Handler(server.APIHandler):
             self._send_json(*http.error_reply(error))
             return
         self.headers.replace_header("Content-Length", str(len(text)))
-        connection, self.rfile = self.rfile, io.BytesIO(text)
+        connection = self.rfile, self.wfile
+        self.rfile, self._refusal = io.BytesIO(text), io.BytesIO()
         try:
             super().do_POST()
         except ConnectionError:
             pass  # the client has gone, and mlx-lm has stopped its request
         finally:
-            self.rfile = connection
+            self.rfile, self.wfile = connection
+        if written := self._refusal.getvalue():
+            message = json.loads(written)["error"]
+            cause: Any = "busy" if "thread died" in message else "invalid"
+            self._send_json(*http.error_reply(Refusal(message, cause)))
+
+    def _set_completion_headers(self, status_code: int = 200) -> None:
+        """Hold back a refusal by mlx-lm, so that it can be sent in the shape of all the others."""
+        if status_code >= 400 and self._refusal is not None:
+            self.wfile = self._refusal
+            self._headers_buffer: list[bytes] = []
+        else:
+            super()._set_completion_headers(status_code)
 
     def handle_completion(self, request: Any, stop_words: Any) -> None:
         request.chain = self._chain
@@ -64,8 +79,6 @@ class Handler(server.APIHandler):
         self._send_json(200, {"object": "list", "data": [model]})
 
     def send_response(self, code: int, message: str | None = None) -> None:
-        if code == 404 and self.command == "POST" and self.path in self._front.routes:
-            code = 400  # mlx-lm takes any refusal by its generation thread for an unknown model
         super().send_response(code, message)
         if code == 200 and self._chain is not None:
             self.send_header(http.HEADER, http.header_value(self._chain))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import secrets
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,9 +33,14 @@ def plain_hooks(args: Any, tokenizer: Any, width: int) -> Hooks:
         raise SamplerError("seed must be an integer from 0 to 2**64 - 1.")
     hooks = Hooks(_make_sampler(args, tokenizer), _make_logits_processors(args))
     logits = mx.zeros((1, width))
-    for processor in hooks.processors:
-        logits = processor(mx.array([0]), logits)
-    mx.eval(hooks.sampler(logits))
+    try:
+        for processor in hooks.processors:
+            logits = processor(mx.array([0]), logits)
+        mx.eval(hooks.sampler(logits))
+    except Exception:
+        # A compiled function that raises leaves a placeholder in the generator that all share.
+        mx.random.seed(secrets.randbits(64))
+        raise
     return hooks
 
 

@@ -8,7 +8,7 @@ from mlx_lm import server
 
 from samplers import SamplerError
 from samplers.toolkit import quote
-from samplers.toolkit.serving import already_checked, starting_after
+from samplers.toolkit.serving import already_checked, starting_after, with_markers
 from samplers_mlx.generation import Generation
 from samplers_mlx.provider import LAUNCHED
 from samplers_mlx.request_hooks import chain_hooks, plain_hooks
@@ -39,6 +39,7 @@ class Responses(server.ResponseGenerator):
         if (chain := request.chain) is None:
             args.hooks = plain_hooks(args, tokenizer, provider.width)
             return tokenized
+        chain = with_markers(chain, (tokenizer.think_start, tokenizer.think_end))
         if chain.has_grammar and state == "reasoning" and tokenizer.think_end:
             chain = starting_after(chain, tokenizer.think_end)
         with already_checked():

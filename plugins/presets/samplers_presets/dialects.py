@@ -53,7 +53,6 @@ WEBUI = Dialect(
             "epsilon_cutoff": "epsilon",
             "eta_cutoff": "eta",
             "tfs": "tail_free",
-            "encoder_repetition_penalty": "",
         },
         before="logit_bias ban",
         keys="sampler_priority",
@@ -162,7 +161,9 @@ VLLM = Dialect(
 TRANSFORMERS = Dialect(
     "transformers",
     Order(
-        "repetition_penalty no_repeat_ngram temperature top_h top_k top_p min_p typical epsilon eta"
+        "phrase_bias encoder_repetition_penalty repetition_penalty no_repeat_ngram "
+        "encoder_no_repeat_ngram length_decay ban_at_first "
+        "temperature top_h top_k top_p min_p typical epsilon eta"
     ),
     signs=[
         Sign(3, keys="transformers_version _from_model_config", files="generation_config.json"),

@@ -14,7 +14,7 @@ import torch
 
 from samplers import Batch, NoLiveTokenError, parse
 from samplers.toolkit import force, new_name, to_device
-from samplers.toolkit.serving import already_checked, starting_after, warm_up_chains
+from samplers.toolkit.serving import already_checked, starting_after, warm_up_chains, with_markers
 from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK
 
 _NO_CHAIN = None
@@ -33,7 +33,10 @@ class Entry:
 
 
 class Books:
-    def __init__(self, tokenizer: Any, end_of_thought: str | None) -> None:
+    def __init__(
+        self, tokenizer: Any, end_of_thought: str | None, markers: tuple[str, str] | None = None
+    ) -> None:
+        self._markers = markers
         self._batch, self._end_of_thought = Batch(tokenizer), end_of_thought
         self._batch.add(_NO_CHAIN, None)
         self._tokenizer = tokenizer
@@ -55,7 +58,7 @@ class Books:
     def open(self, req: Any) -> Entry:
         params, entry = req.sampling_params, Entry(weakref.ref(req))
         with already_checked():
-            chain = parse(params.custom_params[MARK])
+            chain = with_markers(parse(params.custom_params[MARK]), self._markers)
         if chain.has_grammar and req.require_reasoning and self._end_of_thought:
             chain = starting_after(chain, self._end_of_thought)
         self._batch.add(

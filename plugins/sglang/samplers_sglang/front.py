@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from sglang.srt.runtime_context import get_exec, get_spec
-from sglang.srt.sampling.sampling_params import TOP_K_ALL
+from sglang.srt.sampling.sampling_params import TOP_K_ALL, SamplingParams
 from sglang.srt.sampling.watermarking.runtime import watermark_request_enabled
 
 from samplers import Chain, SamplerError
@@ -25,11 +25,11 @@ from samplers.toolkit.serving import (
     asgi,
     check_sole_constraint,
     constraint_in,
-    samplers_in,
 )
 from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK, settings_in
 
 _CONSTRAINTS = "json_schema", "regex", "ebnf", "structural_tag"
+_OBSTACLE_FIELDS = "custom_logit_processor", "return_sampling_mask"
 _PLAIN_ROUTE = "/v1/completions"
 
 _fronts: weakref.WeakKeyDictionary[Any, SglangFront] = weakref.WeakKeyDictionary()
@@ -78,8 +78,9 @@ class SglangFront(Front):
 
     def takes_default(self, body: Body) -> bool:
         """Any cut spoils a score, and a client's own processor leaves no room for a chain."""
-        is_scoring = body.get("logprobs") not in (None, False) or body.get("max_tokens") == 0
-        is_barred = body.get("custom_logit_processor") or _obstacle_here()
+        logprobs = body.get("logprobs")  # on the plain route it is a count, and 0 asks too
+        is_scoring = not (logprobs is None or logprobs is False) or body.get("max_tokens") == 0
+        is_barred = any(map(body.get, _OBSTACLE_FIELDS)) or _is_marked(body) or _obstacle_here()
         # With tools that the model is free not to call, the default applies here.
         return not (is_scoring or is_barred or constraint_in(body))
 
@@ -124,7 +125,7 @@ class SglangFront(Front):
             request.custom_logit_processor = MARK
 
     def _admit(self, request: Any, settings: Mapping[str, Any], raw: Mapping[str, Any]) -> Any:
-        self.intake.policy.check_names(samplers_in(raw))
+        self.check_engines_part(raw)
         values = {name: raw[name] for name in NEUTRAL if raw.get(name) is not None}
         if not 0 < values.get("top_k", 1) < TOP_K_ALL:
             values["top_k"] = NEUTRAL["top_k"]
@@ -170,6 +171,14 @@ def _obstacle_in(request: Any) -> str | None:
         "custom_logit_processor": request.custom_logit_processor,
     }
     return next((name for name, is_used in obstacles.items() if is_used), _obstacle_here())
+
+
+def _is_marked(body: Body) -> bool:
+    """Return whether SGLang will put its watermark on this request, asked for or by default."""
+    given = body.get("watermark")
+    if isinstance(given, Mapping):
+        return given.get("enabled") is not False
+    return watermark_request_enabled(SamplingParams())
 
 
 def _obstacle_here() -> str | None:

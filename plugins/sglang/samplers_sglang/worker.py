@@ -62,8 +62,19 @@ def open_books(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
     """Runs once the scheduler has its tokenizer."""
     tokenizer, marker = scheduler.tokenizer, scheduler.model_config.think_end_ids
     end_of_thought = tokenizer.decode(marker) if marker and tokenizer is not None else None
-    _processor.books = Books(readable_tokenizer(tokenizer), end_of_thought)
+    _processor.books = Books(readable_tokenizer(tokenizer), end_of_thought, _markers(tokenizer))
     report_early_endings()
+
+
+def _markers(tokenizer: Any) -> tuple[str, str] | None:
+    """Return the texts that open and close a thought, if the server has a reasoning parser."""
+    from sglang.srt.parser.reasoning_parser import ReasoningParser
+    from sglang.srt.runtime_context import get_serving
+
+    if tokenizer is None or not (name := get_serving().reasoning_parser):
+        return None
+    detector = ReasoningParser(name, tokenizer=tokenizer).detector
+    return detector.think_start_token, detector.think_end_token
 
 
 def warm_up(_: Any, runner: Any, *args: Any, **kwargs: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers.primitives import Primitive
 from samplers.toolkit import Array, Ops, Snapshots, Statistics, View, known_end_tokens
 from samplers_trace import spelling
 from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord
@@ -23,6 +24,7 @@ class Point(NamedTuple):
     top: int
     after: str
     ends_chain: bool
+    gates: Sequence[Sequence[Primitive]]  # the tests of each `when` since the last one
 
 
 def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> list[LogitsRecord]:
@@ -54,6 +56,8 @@ def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> li
             moved_mass=_rounded(moved),
             top=top,
             others=others,
+            branches=tuple("then" if view.holds(one) else "otherwise" for one in point.gates),
+            forced=logits.are_forced[number] and not any(logits.are_forced[:number]),
         )
         for number, (point, (alive, entropy, dropped, removed, moved), (top, others)) in enumerate(
             zip(points, figures, ranked, strict=True)

@@ -46,6 +46,10 @@ class LogitsRecord(Record):
     """The leading live tokens, best first. Among equals, the lowest id leads."""
     others: tuple[Candidate, ...]
     """Those that lead at the chain's other `log_logits`, and the one that the seed draws."""
+    branches: tuple[str, ...] = ()
+    """For each `when` among those samplers, the branch that ran: "then" or "otherwise"."""
+    forced: bool = False
+    """Whether one of those samplers has forced the token."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

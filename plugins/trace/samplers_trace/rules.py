@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from samplers import Chain, Sampler, Vocabulary
+from samplers import Chain, Sampler, Vocabulary, When
 from samplers.primitives import Primitive
 from samplers.toolkit import Integer, Observe, Observer, View, limits
 from samplers_trace import destinations, measuring
@@ -72,7 +72,7 @@ class _Logger(Observer):
             logits = view.logits(places)
             known = _known_points.setdefault(view.request, {})
             if logits.are_masked not in known:
-                known[logits.are_masked] = _points(chain, logits.are_masked)
+                known[logits.are_masked] = _points(view.request, logits.are_masked)
             records += measuring.logits_records(view, logits, known[logits.are_masked])
         destinations.send(records)
 
@@ -80,8 +80,9 @@ class _Logger(Observer):
 _LOGGER = _Logger()
 
 
-def _points(chain: Chain, are_masked: tuple[bool, ...]) -> list[measuring.Point]:
+def _points(request: Any, are_masked: tuple[bool, ...]) -> list[measuring.Point]:
     """Each `log_logits`, with the samplers in the order in which they act."""
+    chain = request.chain
     grammar = [sampler for sampler in chain if Chain(sampler).has_grammar]
     left = len(without_loggers(chain))
     since: list[Sampler] = []
@@ -91,11 +92,16 @@ def _points(chain: Chain, are_masked: tuple[bool, ...]) -> list[measuring.Point]
             if are_masked[len(points)]:
                 since, grammar = grammar + since, []
             left -= len(since)
-            points.append(measuring.Point(sampler.top, _label(since), ends_chain=not left))
+            gates = [_tests_of(one, request.vocabulary) for one in since if isinstance(one, When)]
+            points.append(measuring.Point(sampler.top, _label(since), not left, gates))
             since = []
         elif not _is_logger(sampler) and not Chain(sampler).has_grammar:
             since.append(sampler)
     return points
+
+
+def _tests_of(rule: When, vocabulary: Vocabulary) -> list[Primitive]:
+    return [test for condition in rule.conditions for test in condition.lower(vocabulary)]
 
 
 def _label(samplers: Iterable[Sampler]) -> str:

@@ -11,11 +11,6 @@ from samplers.toolkit import known_index
 _BYTE = re.compile(r"<0x([89A-F][0-9A-F])>")
 _ENCODED_BYTE = re.compile(_BYTE.pattern.encode())
 _UNDECODED = re.compile("[\udc80-\udcff]")
-# GPT-2's alphabet: a printable byte stands for itself, and the others count up from U+0100.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_ALPHABET = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(0x100 + number): byte for number, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
-}
 
 _known: weakref.WeakKeyDictionary[Any, dict[int, str]] = weakref.WeakKeyDictionary()
 
@@ -26,7 +21,10 @@ def of(vocabulary: Vocabulary, tokens: Sequence[int]) -> list[str]:
         tokenizer, known = vocabulary.tokenizer, _known.setdefault(index, {})
         new = [int(token) for token in {*tokens} - known.keys() if 0 <= token < index.size]
         for token, text in zip(new, index.spell(tokenizer, new) if new else (), strict=True):
-            known[token] = _from_bytes(tokenizer, token) or text if "\ufffd" in text else text
+            is_whole = "\ufffd" not in text
+            known[token] = (
+                text if is_whole else _with_stray_bytes(index.spellings(tokenizer)[token])
+            )
     return [known.get(token) or f"<#{token}>" for token in tokens]
 
 
@@ -39,15 +37,6 @@ def as_bytes(piece: str) -> bytes:
     return _ENCODED_BYTE.sub(lambda match: bytes([int(match[1], 16)]), encoded)
 
 
-def _from_bytes(tokenizer: Any, token: int) -> str | None:
-    """A tokenizer decodes stray bytes to U+FFFD, but its name for the token still has them."""
-    name_of = getattr(tokenizer, "convert_ids_to_tokens", None) or getattr(
-        tokenizer, "id_to_token", lambda _: ""
-    )
-    name = str(name_of(token))
-    if _BYTE.fullmatch(name):
-        return name
-    if not _ALPHABET.keys() >= {*name}:
-        return None
-    text = bytes(map(_ALPHABET.__getitem__, name)).decode(errors="surrogateescape")
+def _with_stray_bytes(spelling: bytes) -> str:
+    text = spelling.decode(errors="surrogateescape")
     return _UNDECODED.sub(lambda match: f"<0x{ord(match[0]) - 0xDC00:02X}>", text)

@@ -165,3 +165,16 @@ def test_refusals_come_before_the_model(run, arguments, message, tmp_path, monke
     (tmp_path / "empty").touch()
     model = [] if "--from" in arguments else ["--model", "no/such/model"]
     assert message in run("explain", *model, *arguments, status=1)
+
+
+def test_the_branch_that_ran_and_the_tokens_that_were_forced(shown):
+    steps = ["when(position(1), top_k(2))", 'when(position(2, 3), force("b"))']
+    chain = "log_sequence() | log_logits() | " + "".join(f"{s} | log_logits() | " for s in steps)
+    lines = words(shown(chain[:-3], [A, A, B]))
+    ran = [line.split(" alive ")[1].split(";")[0] for line in lines if " alive ran " in line]
+    assert ran[:6] == [
+        *("ran otherwise", "ran otherwise"),
+        *("ran then", "ran otherwise"),
+        *("ran then", "ran then, forced"),
+    ]
+    assert [line[:16] for line in lines if "was forced" in line] == ["2 'b' was forced"]

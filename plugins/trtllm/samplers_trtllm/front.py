@@ -23,6 +23,7 @@ from samplers.toolkit.serving import (
     as_greedy,
     asgi,
     check_sole_constraint,
+    with_markers,
 )
 from samplers_trtllm import llm_api
 from samplers_trtllm.job import unwrapped
@@ -38,10 +39,11 @@ class TrtllmFront(Front):
 
     def __init__(self, config: Config, llm: Any) -> None:
         self._llm, tokenizer = llm, unwrapped(llm.tokenizer)
+        self._markers = _markers_of(llm)
         more = getattr(getattr(llm, "_generation_config", None), "eos_token_id", None)
         ends = getattr(tokenizer, "eos_token_id", None), *(more if type(more) is list else [more])
         super().__init__(config, tokenizer, {}, {token for token in ends if token is not None})
-        for chain in self.intake.configured:
+        for chain in self.intake.configured.values():
             self.prepare(Admission(chain, (), ()), self.end_tokens_for({}))
 
     def take(self, given: Body, path: str) -> tuple[Body, Chain | None]:
@@ -102,6 +104,7 @@ class TrtllmFront(Front):
     def _with_chain(self, params: Any, chain: Chain) -> Any:
         if params.use_beam_search:
             raise Refusal("No chain runs in beam search here. Leave out use_beam_search.")
+        chain = with_markers(chain, self._markers)
         given = {name: getattr(params, name, None) for name in _READ}
         is_guided, is_greedy = params.guided_decoding is not None, chain.greedy
         if is_guided:  # the engine's mask comes after the chain, and so must the choice of a token
@@ -119,6 +122,16 @@ class TrtllmFront(Front):
         for name in *NEUTRAL, "logits_processor":
             setattr(params, name, settings[name])
         return params
+
+
+def _markers_of(llm: Any) -> tuple[str | None, str | None] | None:
+    """Return the texts that open and close a thought, if the server has a reasoning parser."""
+    if not (name := getattr(llm.args, "reasoning_parser", None)):
+        return None
+    from tensorrt_llm.llmapi.reasoning_parser import ReasoningParserFactory
+
+    parser = ReasoningParserFactory.create_reasoning_parser(name)
+    return getattr(parser, "reasoning_start", None), getattr(parser, "reasoning_end", None)
 
 
 def _refuse_prompt_logits(value_of: Callable[[str], Any]) -> None:

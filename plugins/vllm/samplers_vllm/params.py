@@ -20,7 +20,6 @@ from samplers.toolkit.serving import (
     asgi,
     check_sole_constraint,
     is_setting,
-    samplers_in,
 )
 
 TRUNCATION = "min_p top_k top_p"
@@ -102,7 +101,7 @@ def _admit(front: Front, params: SamplingParams) -> Chain | None:
     body = {name: getattr(params, name) for name in _ENGINES_OWN}
     body["structured_outputs"] = params.structured_outputs and vars(params.structured_outputs)
     with front.counting() as admitted:
-        front.intake.policy.check_names(samplers_in(body))
+        front.check_engines_part(body)
         if (admission := front.admit_filled(_settings(params), _fields(params), False)) is None:
             return None
         front.check(admission.chain, {"watermarking": getattr(params, "watermarking", None)})

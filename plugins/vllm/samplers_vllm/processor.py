@@ -14,7 +14,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from samplers import Chain, SamplerError
 from samplers.toolkit import ranks
-from samplers.toolkit.serving import metrics, report_early_endings, starting_after
+from samplers.toolkit.serving import metrics, report_early_endings, starting_after, with_markers
 from samplers_vllm import engine, params, thinking
 from samplers_vllm.slots import Slots
 from samplers_vllm.warm_up import warm_up
@@ -44,6 +44,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
         self._seeds = random.Random(f"{vllm_config.model_config.seed} {replica}")
         is_awaited = thinking.is_awaited(vllm_config)
         self._thinking = thinking.Thinking(vllm_config) if is_awaited else None
+        self._markers = thinking.markers_of(vllm_config)
         self._awaiting_prompts: dict[int, tuple[Chain, SamplingParams]] = {}
         report_early_endings()
 
@@ -59,6 +60,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
             if not chain:
                 return False
             engine.check_memory(chain, self._config, getattr(sampling_params, "watermarking", None))
+            chain = with_markers(chain, self._markers)
             if chain.has_grammar and self._thinking:
                 self._awaiting_prompts[req_idx] = chain, sampling_params
             else:

@@ -22,8 +22,7 @@ _TAIL = 16  # tokens: enough for an opening marker and the whitespace after it
 def is_awaited(vllm_config: Any) -> bool:
     """Whether this server's own constraints wait for the end of thinking."""
     options = vllm_config.structured_outputs_config
-    has_parser = options.reasoning_parser and not vllm_config.model_config.skip_tokenizer_init
-    return bool(has_parser) and not options.enable_in_reasoning
+    return _has_parser(vllm_config) and not options.enable_in_reasoning
 
 
 def switches_in(body: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
@@ -38,6 +37,16 @@ def switches_in(body: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
     return json.dumps({**defaults, **implied, **given})
 
 
+def markers_of(vllm_config: Any) -> tuple[str | None, str | None] | None:
+    """Return the texts that open and close a thought, if the server has a reasoning parser."""
+    return Thinking(vllm_config).markers if _has_parser(vllm_config) else None
+
+
+def _has_parser(vllm_config: Any) -> bool:
+    name = vllm_config.structured_outputs_config.reasoning_parser
+    return bool(name) and not vllm_config.model_config.skip_tokenizer_init
+
+
 class Thinking:
     def __init__(self, vllm_config: Any) -> None:
         options = vllm_config.structured_outputs_config
@@ -45,6 +54,12 @@ class Thinking:
             ReasoningParserManager.import_reasoning_parser(options.reasoning_parser_plugin)
         self._parser = ReasoningParserManager.get_reasoning_parser(options.reasoning_parser)
         self._tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
+
+    @property
+    def markers(self) -> tuple[str | None, str | None]:
+        """The texts that open and close a thought."""
+        parser = self._parser_with(_ON)
+        return parser.reasoning_start_str, parser.reasoning_end_str
 
     def marker(self, prompt: list[int], extra_args: Mapping[str, Any]) -> str | None:
         """The text that will end the request's thinking, if it thinks first."""

@@ -13,6 +13,8 @@ from samplers.backends.interface import Entry
 from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 from samplers.history import FullHistory
 
+_LEAST_WIDTH = 64  # tokens of history, where widths are rounded up
+
 
 class Window(NamedTuple):
     """Each row's tokens, newest first."""
@@ -73,6 +75,13 @@ class Context:
     def length(self) -> Array:
         stored = self._ends - self._near.clip(self._column("starts"), 0, None)
         return self._xp.upload(self._near.clip(stored, 0, None) + self._draft_count)
+
+    def width(self, most: int) -> int:
+        """Return a number of columns that holds each row's tokens, or at least its last `most`."""
+        width = max(self.max_length, 1)
+        if self._xp.is_lazy:  # so that what is compiled is traced again only when that has doubled
+            width = max(1 << (width - 1).bit_length(), _LEAST_WIDTH)
+        return max(min(width, most), 1)
 
     def recent(self, count: Array, width: int) -> Window:
         """The last `count` tokens of each row, in `width` columns."""

@@ -11,18 +11,21 @@ from samplers.arrays import Array, Ops
 from samplers.backends.array.arguments import FLOAT32_MAX, FLOAT32_TINY, Arguments
 from samplers.backends.array.breakers import BreakerSearch
 from samplers.backends.array.context import Context, Window
+from samplers.backends.array.control import ages
 from samplers.backends.array.lists import Listed, end_to_end, newest_first
+from samplers.primitives import LARGEST_RAMP
 
-_LEAST_WIDTH = 64  # tokens of history, where widths are rounded up
+_LARGEST_FACTOR, _LARGEST_EXPONENT = 1e30, 80  # so that no product of a `Ramp` is 0 times infinity
 
 
 def penalize_seen(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     tokens, known = _window(xp, args, context)
+    tokens = _sought(xp, args, context, tokens)
     counts = _by_row(xp, tokens).spread(xp, x, xp.astype(known, "float32"))
     divisor = xp.clip(args.floats("divisor"), FLOAT32_TINY, None)
     scaled = xp.where(x > 0, x / divisor, x * divisor)
     loss = _saturate(xp, args.floats("once") + counts * args.floats("per_use"))
-    return _edit(xp, x, counts > 0, scaled - loss)
+    return _edit(xp, x, _unprotected(xp, x, args, counts > 0), scaled - loss)
 
 
 def penalize_repeats(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -31,7 +34,8 @@ def penalize_repeats(xp: Ops, x: Array, args: Arguments, context: Context) -> Ar
     recent = _window(xp, args, context, spare=depth + breakers.longest)
     if not breakers.is_empty:
         reach = xp.minimum(reach, breakers.tokens_after_last(xp, recent, depth))
-    length = xp.fused(_longest_repeats)(xp, x, *recent, reach, depth)
+    sought = _sought(xp, args, context, recent.tokens)
+    length = xp.fused(_longest_repeats)(xp, x, *recent, sought, reach, depth)
     if not breakers.is_empty:
         return xp.fused(_penalized_unless_listed)(xp, x, length, penalties, most, *breakers.singles)
     return xp.fused(_penalized)(xp, x, length, penalties, most)
@@ -42,7 +46,8 @@ def ban_repeats(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     recent = _window(xp, args, context, spare=depth)
     tokens, lengths = _repeats(xp, recent, depth)
     repeats = (lengths >= args.ints("length")) & recent.known[:, : tokens.shape[1]]
-    return _drop(xp, x, _by_row(xp, tokens).mask(xp, x, repeats))
+    banned = _by_row(xp, _sought(xp, args, context, tokens)).mask(xp, x, repeats)
+    return _drop(xp, x, _unprotected(xp, x, args, banned))
 
 
 def bias(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -52,13 +57,32 @@ def bias(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
 
 
 def ban(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    last, leads, lengths = args.table(_phrase_table)
-    width = leads.shape[1]
-    tokens, known = context.recent(context.length, width)
-    differs = (tokens[last.rows] != leads) | ~known[last.rows]
-    matched = xp.sum(differs & (xp.arange(width) < lengths)) == 0
+    last, matched = _matching(xp, args, context)
     active = xp.clip(context.position, 0, None) < args.ints("until")
-    return _drop(xp, x, last.mask(xp, x, matched[:, 0]) & active)
+    return _drop(xp, x, last.mask(xp, x, matched) & active)
+
+
+def bias_phrases(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
+    last, matched = _matching(xp, args, context)
+    amounts = last.spread(xp, x, xp.where(matched, args.table(_amounts_table), 0.0))
+    return _edit(xp, x, amounts != 0, x + amounts)
+
+
+def ramp(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
+    listed, since = args.table(_ramp_table)
+    age = ages(xp, since, context, 1)
+    n = xp.astype(age, "float32") - args.floats("origin")
+    acts = (age >= since.ints("least")) & (age < since.ints("below")) & (n >= 0)
+    steady = xp.clip(
+        (xp.clip(n, 0, None) / args.floats("unit")) ** args.floats("power"), 0, _LARGEST_FACTOR
+    )
+    share = xp.expm1(xp.clip(n * args.floats("growth"), None, _LARGEST_EXPONENT))
+    change = _within_a_ramp(xp, args.floats("amount") * steady) + _within_a_ramp(xp, abs(x) * share)
+    return _edit(xp, x, listed.mask(xp, x) & acts, x + _within_a_ramp(xp, change))
+
+
+def _within_a_ramp(xp: Ops, change: Array) -> Array:
+    return xp.clip(change, -LARGEST_RAMP, LARGEST_RAMP)
 
 
 def _window(xp: Ops, args: Arguments, context: Context, spare: int = 0) -> Window:
@@ -68,10 +92,29 @@ def _window(xp: Ops, args: Arguments, context: Context, spare: int = 0) -> Windo
     else:
         count = xp.where(args.ints("output_only") > 0, context.position, context.length)
         count = xp.minimum(count, args.ints("window"))
-    width = max(context.max_length, 1)
-    if xp.is_lazy:  # so that what is compiled is traced again only when the history has doubled
-        width = max(1 << (width - 1).bit_length(), _LEAST_WIDTH)
-    return context.recent(count, max(min(width, args.largest("window")), 1) + spare)
+    return context.recent(count, context.width(args.largest("window")) + spare)
+
+
+def _sought(xp: Ops, args: Arguments, context: Context, tokens: Array) -> Array:
+    """Return the tokens, newest first, with -1 for those whose earlier uses do not count."""
+    if args.are_all("prompt_only", False):
+        return tokens
+    is_left_out = xp.arange(tokens.shape[1]) < context.position * args.ints("prompt_only")
+    return xp.where(is_left_out, -1, tokens)
+
+
+def _unprotected(xp: Ops, x: Array, args: Arguments, chosen: Array) -> Array:
+    protected = args.table(_protected_table)
+    return chosen & ~protected.mask(xp, x) if len(protected.tokens) else chosen
+
+
+def _matching(xp: Ops, args: Arguments, context: Context) -> tuple[Listed, Array]:
+    """Return the last token of each phrase, and whether the rest of it ends the history."""
+    last, leads, lengths = args.table(_phrase_table)
+    width = leads.shape[1]
+    tokens, known = context.recent(context.length, width)
+    differs = (tokens[last.rows] != leads) | ~known[last.rows]
+    return last, (xp.sum(differs & (xp.arange(width) < lengths)) == 0)[:, 0]
 
 
 def _repeats(xp: Ops, recent: Window, depth: int) -> tuple[Array, Array]:
@@ -81,11 +124,11 @@ def _repeats(xp: Ops, recent: Window, depth: int) -> tuple[Array, Array]:
 
 
 def _longest_repeats(
-    xp: Ops, x: Array, tokens: Array, known: Array, reach: Array, depth: int
+    xp: Ops, x: Array, tokens: Array, known: Array, sought: Array, reach: Array, depth: int
 ) -> Array:
     """Return, shaped like `x`, the longest repeat that each token would continue."""
-    tokens, lengths = _repeats(xp, Window(tokens, known), depth)
-    return _by_row(xp, tokens).spread_max(xp, x, xp.minimum(lengths, reach))
+    lengths = xp.repeat_lengths(tokens, known, depth)
+    return _by_row(xp, sought[:, : lengths.shape[1]]).spread_max(xp, x, xp.minimum(lengths, reach))
 
 
 def _penalized_unless_listed(
@@ -127,8 +170,20 @@ def _penalty_table(args: Arguments) -> tuple[Array, Array, Array, BreakerSearch]
 
 
 def _bias_table(args: Arguments) -> tuple[Listed, Array]:
-    amounts = np.concatenate([step.amounts for step in args.steps])
-    return end_to_end(args, [step.tokens for step in args.steps]), args.upload_floats(amounts)
+    return end_to_end(args, [step.tokens for step in args.steps]), _amounts_table(args)
+
+
+def _amounts_table(args: Arguments) -> Array:
+    return args.upload_floats(np.concatenate([step.amounts for step in args.steps]))
+
+
+def _protected_table(args: Arguments) -> Listed:
+    return end_to_end(args, [step.protected for step in args.steps])
+
+
+def _ramp_table(args: Arguments) -> tuple[Listed, Arguments]:
+    since = Arguments(args.xp, [step.since for step in args.steps], 0)
+    return end_to_end(args, [step.tokens for step in args.steps]), since
 
 
 def _phrase_table(args: Arguments) -> tuple[Any, ...]:

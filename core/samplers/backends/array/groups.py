@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from samplers import primitives
 from samplers.arrays import Array, Ops
 from samplers.arrays.values import widened
-from samplers.backends.array import calls, cuts, draws, edits, maps
+from samplers.backends.array import calls, control, cuts, draws, edits, maps
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.context import Context, Members
 from samplers.backends.draw_state import DrawState, start_of
@@ -19,6 +20,7 @@ from samplers.backends.interface import Entry
 from samplers.history import FullHistory
 
 _Function = Callable[[Ops, Array, Arguments, Context], Array]
+_Steps = list[tuple[_Function, Arguments]]
 
 _FUNCTIONS: dict[type, _Function] = {
     primitives.PenalizeSeen: edits.penalize_seen,
@@ -26,6 +28,8 @@ _FUNCTIONS: dict[type, _Function] = {
     primitives.BanRepeats: edits.ban_repeats,
     primitives.Bias: edits.bias,
     primitives.Ban: edits.ban,
+    primitives.BiasPhrases: edits.bias_phrases,
+    primitives.Ramp: edits.ramp,
     primitives.Floor: cuts.floor,
     primitives.KeepBest: cuts.keep_best,
     primitives.KeepMass: cuts.keep_mass,
@@ -48,16 +52,11 @@ class Group:
     def __init__(self, xp: Ops, rows: NDArray[np.int64], entries: Sequence[Entry]) -> None:
         self._xp, self.rows, self.places = xp, rows, xp.upload(rows)
         self._members = Members.of(xp, entries)
-        self._steps: list[tuple[_Function, Arguments]] = []
-        ceilings, leaders = entries[0].program.earlier_ceilings, None
-        for column in zip(*(entry.program.steps for entry in entries), strict=True):
-            kind, args = type(column[0]), Arguments(xp, column, ceilings, leaders)
-            self._steps.append((_FUNCTIONS[kind], args))
-            ceilings += kind is primitives.Ceiling
-            if kind is primitives.KeepBest:
-                leaders = max(args.largest("count"), 1)
-            elif issubclass(kind, primitives.Edit | primitives.Call):  # these can split a tie
-                leaders = None
+        steps = _steps_of(
+            xp, [one.program.steps for one in entries], entries[0].program.earlier_ceilings
+        )
+        self._forces = [args for _, args in steps if type(args.steps[0]) is primitives.Force]
+        self._steps = steps[len(self._forces) :]
         starts = [[start_of(entry.program.draw)] for entry in entries if entry.program.draw]
         self._starts = xp.upload(np.array(starts, np.float32)) if starts else None
         self._rings = xp.upload(np.array([entry.ring for entry in entries])) if starts else None
@@ -70,10 +69,13 @@ class Group:
         before = None if rings is None else state.recall(xp, rings, history, self._starts)
         context = Context(xp, history, self._members, before)
         x, has_live = _sanitize(xp, logits, context)
-        for function, args in self._steps:
-            x = function(xp, x, args, context)
+        forced = self._forced(x, context) if self._forces else None
+        x, has_drawn = _run(xp, x, self._steps, context), has_live
+        if forced is not None:
+            is_forced = xp.max(forced) > -math.inf
+            x, has_drawn = xp.where(is_forced, forced, x), has_live & ~is_forced
         if rings is not None:
-            after = xp.where(has_live, xp.astype(context.number, "float32"), before)
+            after = xp.where(has_drawn, xp.astype(context.number, "float32"), before)
             state.keep(xp, rings, history, after)
             x = state.along_with(xp, x)
         return x, has_live, context
@@ -82,6 +84,50 @@ class Group:
         """Return a token for each row, drawn from its result before that is rounded."""
         x, has_live, context = self.run(logits, history, state)
         return self._xp.fused(_if_live)(self._xp, has_live, draws.draw(self._xp, x, context))
+
+    def forced(self, logits: Array, history: FullHistory) -> Array:
+        """Return the rows as their `Force` steps leave them, with no token where none acts."""
+        context = Context(self._xp, history, self._members)
+        x, has_live = _sanitize(self._xp, logits, context)
+        return self._xp.where(has_live, self._forced(x, context), -math.inf)
+
+    def _forced(self, x: Array, context: Context) -> Array:
+        found = -math.inf
+        for args in reversed(self._forces):  # so that the leftmost wins
+            only, acts = control.forced(self._xp, x, args, context)
+            found = self._xp.where(acts, only, found)
+        return found
+
+
+def _steps_of(xp: Ops, programs: Sequence[Sequence[Any]], ceilings: int) -> _Steps:
+    """Return the function and the arguments for each step of some programs of one shape."""
+    steps, leaders = [], None
+    for column in zip(*programs, strict=True):
+        kind, args = type(column[0]), Arguments(xp, column, ceilings, leaders)
+        steps.append((_FUNCTIONS.get(kind, _gate), args))
+        ceilings += primitives.count_ceilings(column[:1])
+        if kind is primitives.KeepBest:
+            leaders = max(args.largest("count"), 1)
+        elif not issubclass(kind, primitives.Cut | primitives.Map):  # it can split a tie
+            leaders = None
+    return steps
+
+
+def _run(xp: Ops, x: Array, steps: _Steps, context: Context) -> Array:
+    for function, args in steps:
+        x = function(xp, x, args, context)
+    return x
+
+
+def _gate(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
+    """Run both branches on all the rows, since the host does not know which row needs which."""
+    then, otherwise = (_run(xp, x, branch, context) for branch in args.table(_branches_of))
+    return xp.where(control.all_hold(xp, args, context), then, otherwise)
+
+
+def _branches_of(args: Arguments) -> list[_Steps]:
+    branches = [gate.then for gate in args.steps], [gate.otherwise for gate in args.steps]
+    return [_steps_of(args.xp, branch, args.occurrence) for branch in branches]
 
 
 def _sanitize(xp: Ops, logits: Array, context: Context) -> tuple[Array, Array]:

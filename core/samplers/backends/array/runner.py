@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers import limits
+from samplers import primitives as p
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.arrays.values import narrowed
+from samplers.backends.array.control import LOOP_CELLS
 from samplers.backends.array.groups import Group
 from samplers.backends.array.masks import apply_masks
 from samplers.backends.interface import DRAW, PROCESS, RUN, WRITE, Entry, Masks, with_room
@@ -18,7 +21,6 @@ from samplers.backends.program import EMPTY, Program
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import GATHER_BYTES, KERNEL_BYTES, Workspace
 from samplers.history import ARRAYS, PER_ROW, FullHistory
-from samplers.primitives import Ban, Call, PenalizeRepeats
 
 # Bounds on the temporaries that a step holds at once, with room for the workspace of a sort.
 _ROW_COPIES = 20
@@ -85,6 +87,14 @@ class ArrayRunner:
                 logits = self._sample(self._all_rows(plan, slots), logits, history)
             return self._finish(logits, history)
 
+    def forced(self, logits: Array, rows: Rows) -> Array:
+        """Return new logits with only the tokens that `Force` steps leave, or none in a row."""
+        xp, history = self._xp, self._history_for(RUN, rows, rows.slots)
+        result = xp.zeros(logits.shape, self._dtype) - math.inf
+        for group in self._plan_for(rows.slots, history).groups:
+            result = xp.put(result, group.places, group.forced(*_rows_of(group, logits, history)))
+        return result
+
     def _masked(self, logits: Array, masks: Masks) -> Array:
         xp, at_once = self._xp, self._rows_at_once(0)
         table, entries, rows, end_tokens = map(xp.upload, masks[:4])
@@ -144,7 +154,8 @@ class ArrayRunner:
             members: dict[tuple[Any, ...], list[int]] = {}
             for row, (entry, size) in enumerate(zip(entries, classes.tolist(), strict=True)):
                 if entry.program.steps:
-                    members.setdefault((size, *_shape_of(entry.program)), []).append(row)
+                    shape = entry.program.earlier_ceilings, _shape_of(entry.program.steps)
+                    members.setdefault((size, shape), []).append(row)
             groups = []
             for (size, *_), rows in members.items():
                 cells = max(map(_cells_of, {entries[row].program for row in rows}))
@@ -181,14 +192,39 @@ def _rows_of(group: Group, logits: Array, history: FullHistory) -> tuple[Array, 
     return logits[group.places], history.select(group.rows, group.places)
 
 
-def _shape_of(program: Program) -> tuple[Any, ...]:
-    """Return what the programs of one group must have in common."""
-    kinds = (id(step) if isinstance(step, Call) else type(step) for step in program.steps)
-    return program.earlier_ceilings, *kinds
+def _shape_of(steps: Iterable[p.Primitive]) -> tuple[Any, ...]:
+    """Return what the steps of one group's programs must have in common."""
+    return tuple(map(_kind_of, steps))
+
+
+def _kind_of(step: p.Primitive) -> Any:
+    match step:
+        case p.Call():
+            return id(step)
+        case p.Gate():
+            return tuple(map(_shape_of, (step.tests, step.then, step.otherwise)))
+        case p.Force():
+            return p.Force, step.is_choice, id(step.splits), _shape_of(step.tests)
+        case p.Ramp():
+            return p.Ramp, _shape_of(step.tests)
+        case p.Age():
+            return p.Age, len(step.opens) > 0
+    return type(step)
 
 
 def _cells_of(program: Program) -> int:
     """Return a bound on the cells of the tables that a row's listed tokens take in a step."""
-    phrases = [len(step.phrases) for step in program.steps if isinstance(step, Ban)]
-    breakers = [len(step.breakers) for step in program.steps if isinstance(step, PenalizeRepeats)]
-    return program.list_entries + 2 * limits.SEQUENCE * max([0, *phrases, *breakers])
+    return program.list_entries + max([0, *map(_compared_cells, p.flattened(program.steps))])
+
+
+def _compared_cells(step: p.Primitive) -> int:
+    match step:
+        case p.Ban() | p.BiasPhrases():
+            return 2 * limits.SEQUENCE * len(step.phrases)
+        case p.PenalizeRepeats():
+            return 2 * limits.SEQUENCE * len(step.breakers)
+        case p.Loop():
+            return min(step.max_period * (step.span + limits.FORCED), LOOP_CELLS)
+        case p.Force():
+            return len(step.tokens) ** 2
+    return 0

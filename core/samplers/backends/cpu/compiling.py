@@ -48,7 +48,14 @@ def source_digest() -> str:
     return digest.hexdigest()
 
 
-_SHARED = ("../primitives.py", "columns.py", "encoding.py", "interface.py", "randomness.py")
+_SHARED = (
+    "../primitives.py",
+    "columns.py",
+    "encoding.py",
+    "interface.py",
+    "randomness.py",
+    "rows.py",
+)
 
 
 def compile_entry(function: Callable[..., None], signature: tuple[Any, ...]) -> Callable[..., None]:

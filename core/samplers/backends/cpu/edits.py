@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from samplers.backends.cpu.compiling import kernel, lanewise, view
+from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.floats import HIGHEST, INF, LOWEST, TINY, Floats, Ints
-from samplers.backends.cpu.row import Row, keep_infinite
+from samplers.backends.cpu.lists import bisect, holds, nth_list, stands_at
+from samplers.backends.cpu.row import Row, has_infinity, keep_infinite
 from samplers.backends.cpu.vectors import LANES, lane_bits, load, prefetch
 from samplers.backends.encoding import FIRST_SETS, LONGEST_REST, RESTS, SECOND_TOKENS, SINGLES
+from samplers.primitives import LARGEST_RAMP
 
 _AHEAD = 512  # tokens of history that are asked of memory early
 _DENSE = 4  # once one token in so many is marked, a pass over the whole row is quicker
 _SEARCH_STEPS = 32  # about what a binary search costs, in writes of a mark
 
 
-@view
-def nth_list(lists: Ints, number: int) -> Ints:
-    return lists[lists[number] : lists[number + 1]]
-
-
 @kernel
-def penalize_seen(row: Row, step: Any, tokens: Ints) -> None:
+def penalize_seen(row: Row, step: Any, tokens: Ints, protected: Ints) -> None:
     count = _mark_seen(row, tokens)
+    _clear_marks(row, protected)
     divisor = np.float32(min(max(step.divisor, TINY), HIGHEST))
     values, marks, once, per_use = row.values, row.marks, step.once, step.per_use
-    if count > len(values) // _DENSE and not _has_infinity(values):
+    if count > len(values) // _DENSE and not has_infinity(values):
         for token in range(len(values)):
             edited = _penalized(values[token], divisor, once + marks[token] * per_use)
             values[token], marks[token] = edited if marks[token] else values[token], 0
@@ -36,7 +35,8 @@ def penalize_seen(row: Row, step: Any, tokens: Ints) -> None:
     _sanitize_marked(row, count)
     for at in range(count):
         place = np.uintp(row.marked[at])
-        values[place] = _penalized(values[place], divisor, once + marks[place] * per_use)
+        if marks[place]:
+            values[place] = _penalized(values[place], divisor, once + marks[place] * per_use)
         marks[place] = 0
 
 
@@ -48,20 +48,14 @@ def _penalized(x: Any, divisor: Any, loss: float) -> Any:
 
 
 @kernel
-def _has_infinity(values: Floats) -> bool:
-    found = False
-    for token in range(len(values)):
-        found |= values[token] == INF
-    return found
-
-
-@kernel
-def penalize_repeats(row: Row, tokens: Ints, penalties: Floats, breakers: Ints) -> None:
+def penalize_repeats(
+    row: Row, tokens: Ints, sought: int, penalties: Floats, breakers: Ints
+) -> None:
     shortest = 1
     while shortest < len(penalties) and penalties[shortest] == 0:
         shortest += 1
     longest = _tokens_after_breaker(tokens, breakers, len(penalties) - 1)
-    count = _mark_repeats(row, tokens, shortest, longest)
+    count = _mark_repeats(row, tokens, sought, shortest, longest)
     _sanitize_marked(row, count)
     singles = nth_list(breakers, SINGLES)
     if count * _SEARCH_STEPS > len(singles):  # one pass is then quicker than a search for each
@@ -70,24 +64,63 @@ def penalize_repeats(row: Row, tokens: Ints, penalties: Floats, breakers: Ints) 
     for at in range(count):
         token = row.marked[at]
         penalty = penalties[row.marks[token]]
-        if penalty != 0 and row.marks[token] and not _holds(singles, token):
+        if penalty != 0 and row.marks[token] and not holds(singles, token):
             _add(row.values, token, -penalty)
         row.marks[token] = 0
 
 
 @kernel
-def ban_repeats(row: Row, tokens: Ints, length: int) -> None:
-    count = _mark_repeats(row, tokens, length, length) if length else _mark_seen(row, tokens)
+def ban_repeats(row: Row, tokens: Ints, sought: int, length: int, protected: Ints) -> None:
+    if length:
+        count = _mark_repeats(row, tokens, sought, length, length)
+    else:
+        count = _mark_seen(row, tokens[:sought])
+    _clear_marks(row, protected)
     _drop_marked(row, count, max(length, 1))
 
 
 @kernel
 def bias(row: Row, tokens: Ints, amounts: Floats) -> None:
     for at in range(min(len(tokens), len(amounts))):
-        if 0 <= tokens[at] < len(row.values):
-            if row.values[tokens[at]] == INF:
-                keep_infinite(row.values)
+        if _is_editable(row, tokens[at]):
             _add(row.values, tokens[at], amounts[at])
+
+
+@kernel
+def bias_phrases(row: Row, tokens: Ints, phrases: Ints, amounts: Floats) -> None:
+    total = 0.0
+    for number in range(len(amounts)):
+        phrase = nth_list(phrases, number)
+        if stands_at(tokens, len(tokens) - len(phrase) + 1, phrase[:-1]):
+            total += _saturate(amounts[number])
+        if number + 1 == len(amounts) or nth_list(phrases, number + 1)[-1] != phrase[-1]:
+            if total != 0 and _is_editable(row, phrase[-1]):
+                _add(row.values, phrase[-1], total)
+            total = 0.0
+
+
+@kernel
+def ramp(row: Row, step: Any, tokens: Ints, n: float) -> None:
+    steady = _within_a_ramp(step.amount * min((n / step.unit) ** step.power, 1e300))
+    share = math.expm1(min(step.growth * n, 200.0))
+    for token in tokens:
+        if _is_editable(row, token):
+            change = steady + _within_a_ramp(abs(row.values[token]) * share)
+            _add(row.values, token, _within_a_ramp(change))
+
+
+@lanewise
+def _within_a_ramp(change: float) -> float:
+    return min(max(change, -LARGEST_RAMP), LARGEST_RAMP)
+
+
+@kernel
+def _is_editable(row: Row, token: int) -> bool:
+    """Return whether the row has this token. If it is at `+inf`, the row is dealt with first."""
+    is_known = 0 <= token < len(row.values)
+    if is_known and row.values[token] == INF:
+        keep_infinite(row.values)
+    return is_known
 
 
 @kernel
@@ -96,7 +129,7 @@ def ban(row: Row, tokens: Ints, phrases: Ints) -> None:
     for number in range(phrases[0] - 1):
         phrase = nth_list(phrases, number)
         lead = phrase[:-1]
-        if len(phrase) and _stands_at(tokens, len(tokens) - len(lead), lead):
+        if len(phrase) and stands_at(tokens, len(tokens) - len(lead), lead):
             count = _mark(row, count, phrase[-1])
     _drop_marked(row, count, 1)
 
@@ -128,11 +161,12 @@ def _mark_seen(row: Row, tokens: Ints) -> int:
 
 
 @kernel
-def _mark_repeats(row: Row, tokens: Ints, shortest: int, longest: int) -> int:
+def _mark_repeats(row: Row, tokens: Ints, sought: int, shortest: int, longest: int) -> int:
     """Mark each token with the longest repeat, up to `longest`, that it would continue.
 
-    Repeats under `shortest` may be left out. This is the Z algorithm, run from the newest token
-    backwards, so a history that is nearly all repeats still takes linear time.
+    Only its uses among the first `sought` tokens count, and repeats under `shortest` may be left
+    out. This is the Z algorithm, run from the newest token backwards, so a history that is nearly
+    all repeats still takes linear time.
     """
     count, last = 0, len(tokens) - 1
     back = min(shortest, longest, len(tokens)) - 1  # a second place that must match, to spare hits
@@ -145,7 +179,7 @@ def _mark_repeats(row: Row, tokens: Ints, shortest: int, longest: int) -> int:
         length, match = _repeat_length(row, tokens, last - at, longest, match)
         if last - at < longest:
             row.keys[last - at] = length
-        count = _raise_mark(row, count, tokens[at + 1], length)
+        count = _raise_mark(row, count, tokens[at + 1], length * (at + 1 < sought))
     for start in range(vector_end - LANES, back - 1, -LANES):
         prefetch(tokens, start - _AHEAD)
         prefetch(tokens, start - _AHEAD + LANES // 2)
@@ -153,7 +187,8 @@ def _mark_repeats(row: Row, tokens: Ints, shortest: int, longest: int) -> int:
         while hits:
             lane = 63 - leading_zeros(np.int64(hits))
             length, match = _repeat_length(row, tokens, last - start - lane, longest, match)
-            count = _raise_mark(row, count, tokens[start + lane + 1], length)
+            after = start + lane + 1
+            count = _raise_mark(row, count, tokens[after], length * (after < sought))
             hits ^= 1 << lane
     return count
 
@@ -221,44 +256,19 @@ def _tokens_after_breaker(tokens: Ints, breakers: Ints, longest: int) -> int:
     seconds, first_sets = nth_list(breakers, SECOND_TOKENS), nth_list(breakers, FIRST_SETS)
     reach = longest + nth_list(breakers, LONGEST_REST)[0]
     for start in range(len(tokens) - 1, max(len(tokens) - 1 - reach, -1), -1):
-        length = int(_holds(nth_list(breakers, SINGLES), tokens[start]))
-        number = _bisect(seconds, tokens[start + 1]) if start + 1 < len(tokens) else len(seconds)
+        length = int(holds(nth_list(breakers, SINGLES), tokens[start]))
+        number = bisect(seconds, tokens[start + 1]) if start + 1 < len(tokens) else len(seconds)
         while number < len(seconds) and seconds[number] == tokens[start + 1]:
             rest, firsts = (
                 nth_list(breakers, RESTS + number),
                 nth_list(breakers, first_sets[number]),
             )
-            if _stands_at(tokens, start + 1, rest) and _holds(firsts, tokens[start]):
+            if stands_at(tokens, start + 1, rest) and holds(firsts, tokens[start]):
                 length = max(length, 1 + len(rest))
             number += 1
         if length:
             return min(len(tokens) - start - length, longest)
     return longest
-
-
-@kernel
-def _stands_at(tokens: Ints, start: int, run: Ints) -> bool:
-    if start < 0 or start + len(run) > len(tokens):
-        return False
-    matched = 0
-    while matched < len(run) and tokens[start + matched] == run[matched]:
-        matched += 1
-    return matched == len(run)
-
-
-@kernel
-def _bisect(ordered: Ints, token: int) -> int:
-    first, last = 0, len(ordered)
-    while first < last:
-        middle = (first + last) // 2
-        first, last = (middle + 1, last) if ordered[middle] < token else (first, middle)
-    return first
-
-
-@lanewise
-def _holds(ordered: Ints, token: int) -> bool:
-    place = _bisect(ordered, token)
-    return place < len(ordered) and ordered[place] == token
 
 
 @lanewise

@@ -11,15 +11,17 @@ import numpy as np
 
 from samplers.backends.cpu import draw, halves, interpreter
 from samplers.backends.cpu.compiling import compile_entry, kernel, source_digest
+from samplers.backends.cpu.control import Past
 from samplers.backends.cpu.floats import BLOCK, INF, Floats, Ints
 from samplers.backends.cpu.masks import apply_mask
 from samplers.backends.cpu.pointers import array_at, take_ticket
 from samplers.backends.cpu.row import read, write
-from samplers.backends.cpu.scratch import new_row, scratch_at, wide_values
+from samplers.backends.cpu.scratch import new_row, notes_in, scratch_at, wide_values
 from samplers.backends.cpu.statistics import scan
 from samplers.backends.cpu.tokens import SOURCE, position_of, row_tokens, span_of
 from samplers.backends.encoding import STEP, TOP, Code
 from samplers.backends.interface import DRAW, RUN, WRITE
+from samplers.backends.rows import NOTES
 
 DTYPES = ("float32", "float16", "bfloat16")
 _FLOAT32, _BFLOAT16 = DTYPES.index("float32"), DTYPES.index("bfloat16")
@@ -65,8 +67,7 @@ def _process_row(
     logits: _Logits,
     job: Any,
     extra: Any,
-    tokens: Ints,
-    position: int,
+    past: Past,
     rng: draw.RngState,
     scratch: Floats,
 ) -> int:
@@ -89,7 +90,7 @@ def _process_row(
         array_at(job.floats, job.float_count, np.float64),
     )
     writes = task & WRITE != 0 or dtype != _FLOAT32  # half precision draws from rounded logits
-    number, is_pending = interpreter.run(row, code, tokens, position, rng, number, writes)
+    number, is_pending = interpreter.run(row, code, past, rng, number, writes)
     if len(extra):
         extra[0].number = number
     token = _NOT_DRAWN
@@ -119,6 +120,18 @@ def _draw_row(logits: _Logits, rng: draw.RngState, scratch: Floats) -> int:
     if top == -INF:
         return -1
     return draw.draw(values, peaks, top, rng)
+
+
+@kernel
+def _notes_for(source: Any, slot: int, job: Any, scratch: Floats, vocab: int) -> int:
+    """Return the address of the request's own notes, or of blank ones that last for this row."""
+    if source.notes:
+        return source.notes + 8 * NOTES * slot
+    address = notes_in(scratch, vocab)
+    notes = array_at(address, NOTES if job.reach else 0, np.int64)
+    for at in range(len(notes)):
+        notes[at] = 0
+    return address
 
 
 @functools.cache
@@ -163,8 +176,9 @@ def compiled() -> Callable[..., None]:
                 if job.reach:
                     copies = array_at(spare, spare_size, np.int64)
                     start, length = row_tokens(source, span, job.reach, copies)
-                tokens = array_at(start, length, np.int64)
-                token = _process_row(task, logits, job, extra, tokens, position, rng, scratch)
+                notes = array_at(_notes_for(source, slot, job, scratch, vocab), NOTES, np.int64)
+                past = Past(array_at(start, length, np.int64), max(position, 0), notes)
+                token = _process_row(task, logits, job, extra, past, rng, scratch)
             if task & DRAW:
                 token = _draw_row(logits, rng, scratch) if token == _NOT_DRAWN else token
                 array_at(drawn, row + 1, np.int64)[row] = token

@@ -53,6 +53,14 @@ def keep_infinite(values: Floats) -> None:
         values[token] = 0 if values[token] == INF else -INF
 
 
+@kernel
+def has_infinity(values: Floats) -> bool:
+    found = False
+    for token in range(len(values)):
+        found |= values[token] == INF
+    return found
+
+
 @lanewise
 def start_stage(stage: Any) -> None:
     stage.is_read, stage.scale, stage.listed_count = False, 1.0, -1

@@ -20,7 +20,7 @@ from samplers.backends.interface import DRAW, RUN, Entry, Masks, with_room
 from samplers.backends.program import Program
 from samplers.backends.rows import PackedRows, Rows, StoredRows
 from samplers.backends.workspace import Workspace
-from samplers.primitives import Edit
+from samplers.primitives import Cut, Draw, Map, flattened
 
 _WORK_PER_THREAD = 400_000  # logits and tokens; fewer are done before another thread has woken
 _address_of = NUMPY.address
@@ -98,7 +98,8 @@ class CpuRunner:
             return packed_source(rows)
         history = rows.by_slot if type(rows) is StoredRows else rows.history(self._xp)
         if history is not self._source.history:
-            self._source = source_of(history, BY_SLOT if type(rows) is StoredRows else BY_ROW)
+            form = (BY_SLOT, rows.notes) if type(rows) is StoredRows else (BY_ROW, None)
+            self._source = source_of(history, *form)
         return self._source
 
     def _run_on_copy(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
@@ -147,7 +148,7 @@ def _job_of(program: Program) -> tuple[int, ...]:
     if (known := _encoded.get(program)) is None:
         code = encode(program.steps, program.earlier_ceilings)
         places = [number for array in code for number in (_address_of(array), len(array))]
-        reads_row = not all(isinstance(step, Edit) for step in program.steps)
+        reads_row = any(isinstance(step, Cut | Map | Draw) for step in flattened(program.steps))
         end_token = program.mask.end_token if program.mask else 0
         facts = reads_row, program.reach, program.greedy, end_token
         known = _encoded.setdefault(program, (code, (*places, *facts)))

@@ -8,16 +8,17 @@ from samplers.backends.cpu.pointers import array_at
 from samplers.backends.cpu.row import STAGE, Row
 from samplers.backends.cpu.selection import SAMPLE
 from samplers.backends.cpu.vectors import LANES
+from samplers.backends.rows import NOTES
 
 _WIDE, _PACKED, _KEYS, _WEIGHTS, _MARKS, _MARKED, _PEAKS = range(7)
 _STAGE_WORDS = 2 * LANES
 
 
 def new_scratch(vocab: int) -> Floats:
-    """Return six lists as long as a row, the peaks, the stage, and two lists of blocks."""
+    """Return six lists as long as a row, the peaks, the stage, two lists of blocks, and notes."""
     size = _list_size.py_func(vocab)  # type: ignore[attr-defined]
     lists, blocks = _PEAKS * size + size // PER_BLOCK + _STAGE_WORDS, size // BLOCK
-    memory = np.zeros(lists + 2 * blocks + LANES, np.float32)
+    memory = np.zeros(lists + 2 * blocks + 2 * NOTES + 2 * LANES, np.float32)
     memory = memory[-memory.ctypes.data % 64 // 4 :]  # vectors then lie in one cache line each
     memory.view(np.int32)[lists + blocks :][:blocks] = np.arange(blocks)
     return memory
@@ -33,6 +34,14 @@ def _list_size(vocab: int) -> int:
 def scratch_at(address: int, vocab: int) -> Floats:
     """Return the first list of the scratch at `address`, from which `new_row` finds the rest."""
     return array_at(address, _list_size(vocab), np.float32)
+
+
+@kernel
+def notes_in(scratch: Floats, vocab: int) -> int:
+    """Return the address of room for a row's notes."""
+    size = _list_size(vocab)
+    words = _PEAKS * size + size // PER_BLOCK + _STAGE_WORDS + 2 * (size // BLOCK)
+    return np.int64(scratch.ctypes.data) + 4 * words
 
 
 @view

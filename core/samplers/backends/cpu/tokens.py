@@ -21,7 +21,9 @@ BY_ROW, BY_SLOT, PACKED = range(3)  # the forms of `Rows`, `StoredRows` and `Pac
 
 _TOKENS = ("address", "slot_stride", "stride", "itemsize", "slot_count", "capacity")
 # The drafts and the per-row fields are columns.
-SOURCE = np.dtype([(name, "i8") for name in ("form", *_TOKENS, "draft_count", "drafts", *PER_ROW)])
+SOURCE = np.dtype(
+    [(name, "i8") for name in ("form", *_TOKENS, "draft_count", "drafts", *PER_ROW, "notes")]
+)
 
 
 class Source(NamedTuple):
@@ -44,7 +46,7 @@ class Span(NamedTuple):
     draft_end: int
 
 
-def source_of(history: FullHistory, form: int) -> Source:
+def source_of(history: FullHistory, form: int, notes: Any = None) -> Source:
     try:
         tokens, *given = (np.asarray(getattr(history, name)) for name in ARRAYS)
     except TypeError:
@@ -58,9 +60,14 @@ def source_of(history: FullHistory, form: int) -> Source:
     place = tokens.ctypes.data, *tokens.strides, tokens.itemsize, *tokens.shape
     is_shared = all(map(operator.is_, dense, given))
     is_plain = tokens.itemsize == tokens.strides[1] == 8 and not drafts
-    record = array.array("q", [form, *place, drafts, *packed])
+    record = array.array(
+        "q", [form, *place, drafts, *packed, 0 if notes is None else notes.ctypes.data]
+    )
     return Source(
-        record.buffer_info()[0], (record, tokens, *dense), history if is_shared else None, is_plain
+        record.buffer_info()[0],
+        (record, tokens, notes, *dense),
+        history if is_shared else None,
+        is_plain,
     )
 
 
@@ -71,7 +78,7 @@ def packed_source(rows: PackedRows) -> Source:
     drafts, slots, prompt_ends, positions, counts = map(columns.of_array, dense)
     place = tokens.data_ptr(), *(step * size for step in tokens.stride()), size, *tokens.shape
     fields = drafts, slots, 0, prompt_ends, positions, 0, counts
-    record = array.array("q", [PACKED, *place, len(rows.slots), *fields])
+    record = array.array("q", [PACKED, *place, len(rows.slots), *fields, 0])
     return Source(record.buffer_info()[0], (record, tokens, *dense), None, False)
 
 

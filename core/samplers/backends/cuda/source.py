@@ -44,9 +44,11 @@ def _generated(dtype: str, is_aligned: bool) -> str:
         **_named(interface, "RUN WRITE DRAW"),
         **_named(launch, "MOST_CHANGES CARGO_BYTES"),
         **_named(encoding, "SINGLES LONGEST_REST SECOND_TOKENS FIRST_SETS RESTS"),
+        **_named(encoding, "TEXT SPLIT_TOKENS LACKING"),
+        **_named(primitives, "LONGEST_WAIT"),
     }
     doubles = {
-        **_named(primitives, "GREEDY_BELOW NEAR_SHARPNESS NEAR_WIDTH"),
+        **_named(primitives, "GREEDY_BELOW NEAR_SHARPNESS NEAR_WIDTH LARGEST_RAMP"),
         **_named(randomness, "BELOW_ONE"),
         **_named(draw_state, "LARGEST_START"),
     }

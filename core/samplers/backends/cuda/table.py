@@ -104,9 +104,9 @@ class Table:
 
 
 def _needs_of(program: Program) -> Needs:
-    steps = program.steps
+    steps = list(p.flattened(program.steps))
     return Needs(
-        marks=any(isinstance(step, p.HistoryEdit | p.Ban) for step in steps),
+        marks=program.reach > 0 or any(isinstance(step, p.HistoryEdit) for step in steps),
         floats=any(isinstance(step, p.Edit | p.Bend) or _protects(step) for step in steps),
         long_history=program.reach > SHARED_TOKENS,
         ring=program.draw is not None,

@@ -34,6 +34,8 @@ _DRAW_ONLY = Schedule([])
 
 
 class TritonRunner:
+    has_control = False  # for the self-check
+
     def __init__(self, xp: Ops, logits: Array, workspace: Workspace) -> None:
         self._xp, self._device, self._dtype = xp, logits.device, logits.dtype
         self._vocab, self._draw_state = logits.shape[1], workspace.draw_state

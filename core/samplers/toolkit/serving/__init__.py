@@ -4,7 +4,7 @@ from samplers.chain.trust import already_checked
 from samplers.errors import Refusal
 from samplers.hooks import Launch
 from samplers.toolkit.serving import asgi, http, metrics
-from samplers.toolkit.serving.bodies import Body, constraint_in, samplers_in
+from samplers.toolkit.serving.bodies import Body, constraint_in
 from samplers.toolkit.serving.config import VARIABLE as CONFIG_VARIABLE
 from samplers.toolkit.serving.config import Config
 from samplers.toolkit.serving.folding import is_setting
@@ -16,7 +16,7 @@ from samplers.toolkit.serving.start_up import (
     report_early_endings,
     warm_up_chains,
 )
-from samplers.toolkit.serving.variants import as_greedy, starting_after
+from samplers.toolkit.serving.variants import as_greedy, starting_after, with_markers
 
 __all__ = [
     "CONFIG_VARIABLE",
@@ -38,7 +38,7 @@ __all__ = [
     "metrics",
     "readable_tokenizer",
     "report_early_endings",
-    "samplers_in",
     "starting_after",
     "warm_up_chains",
+    "with_markers",
 ]

@@ -17,6 +17,7 @@ _CONSTRAINTS = {
 _EDITS = {
     "logit_bias": "logit_bias",
     "bad_words": "ban",
+    "allowed_token_ids": "ban",
     "min_tokens": "min_length",
     "min_new_tokens": "min_length",
 }
@@ -28,7 +29,10 @@ def samplers_in(body: Mapping[str, Any]) -> Iterator[str]:
     yield from (name for key, name in _EDITS.items() if body.get(key))
     outputs = body.get("structured_outputs")
     kinds = [*map(_type_of, _formats(body).values()), *filter(body.get, _CONSTRAINTS)]
-    kinds += filter(outputs.get, _CONSTRAINTS) if isinstance(outputs, Mapping) else ()
+    if isinstance(outputs, Mapping):  # to vLLM, even the empty schema is one
+        kinds += [kind for kind, one in outputs.items() if one is not None and one is not False]
+    if body.get("tools") and _forces_a_call(body.get("tool_choice")):
+        kinds.append("json_schema")  # the engine holds the call to the tool's parameters
     yield from (name for kind, name in _CONSTRAINTS.items() if kind in kinds)
 
 
@@ -49,8 +53,19 @@ def has_tools(body: Body) -> bool:
 def is_openai_bias(biases: Any) -> bool:
     """Return whether a `logit_bias` maps ids to numbers, as every engine takes it."""
     return isinstance(biases, dict) and all(
-        token.isdecimal() and bias is not False for token, bias in biases.items()
+        token.isdecimal() and _is_number(bias) for token, bias in biases.items()
     )
+
+
+def has_huge_bias(body: Mapping[str, Any]) -> bool:
+    """Return whether the engine is to add a bias outside OpenAI's range of -100 to 100."""
+    biases = body.get("logit_bias")
+    values = biases.values() if isinstance(biases, Mapping) else ()
+    return not all(_is_number(bias) and abs(bias) <= 100 for bias in values)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) < 2**63)
 
 
 def _formats(body: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,8 +44,9 @@ class Config(NamedTuple):
             raise SamplerError(f"max_body_bytes must be a positive integer; got {quote(most)}.")
         if isinstance(presets := options.get("presets"), Mapping):
             options["presets"] = {name: _located(one, folder) for name, one in presets.items()}
+        names = presets if isinstance(presets, Mapping) else ()
         for key in options.keys() & {"default", "require"}:
-            if not (isinstance(options[key], str) and options[key] in (presets or ())):
+            if not (isinstance(options[key], str) and options[key] in names):
                 options[key] = _located(options[key], folder)
         return cls(options, most)
 

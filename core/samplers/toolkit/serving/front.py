@@ -41,9 +41,12 @@ class Front:
         self.tokenizer, self._end_tokens = readable_tokenizer(tokenizer), set(end_tokens)
         self.model_fields = {name: model_fields[name] for name in NEUTRAL if name in model_fields}
         warm_up_chains(self.tokenizer)  # reads the tokenizer now, so that no request waits for that
-        for chain in self.intake.configured:
-            self.check(chain, None)
-            compile(chain, self.tokenizer, self._end_tokens)
+        for key, chain in self.intake.configured.items():
+            try:
+                self.check(chain, None)
+                compile(chain, self.tokenizer, self._end_tokens)
+            except SamplerError as error:
+                raise SamplerError(f"In the config's {key}: {error}") from None
 
     def take(self, given: Body, path: str) -> tuple[Body, Chain | None]:
         """Return the body that the engine should see, and the chain, if the request has one."""
@@ -53,7 +56,7 @@ class Front:
             settings = {key: body.pop(key) for key in list(body) if _is_ours(key, body[key], left)}
             settings = {k: v for k, v in settings.items() if v or k not in CONSTRAINTS}
             settings |= self.pop_inner_settings(body)
-            self.intake.policy.check_names(bodies.samplers_in(body))
+            self.check_engines_part(body)
             fields = {name: body.get(name) for name in NEUTRAL}
             defaults, takes_default = self.fields_for(path), self.takes_default(body)
             if (admission := self.intake.admit(settings, fields, defaults, takes_default)) is None:
@@ -65,6 +68,13 @@ class Front:
             self.prepare(admission, self.end_tokens_for(body))
             admitted.append(admission)
             return self.carrying(admission.chain, body), admission.chain
+
+    def check_engines_part(self, body: Mapping[str, Any]) -> None:
+        """Hold to the policy what the request asks of the engine itself."""
+        self.intake.policy.check_names(bodies.samplers_in(body))
+        # The engine adds it first. An overflow would leave the required chain nothing to choose.
+        if self.intake.required and bodies.has_huge_bias(body):
+            raise Refusal("On this server, logit_bias takes numbers from -100 to 100.", "forbidden")
 
     def admit_filled(self, settings: Flat, values: Flat, takes_default: bool) -> Admission | None:
         """Admit a request whose fields the engine has filled in, as on a route that we do not read.

@@ -32,14 +32,21 @@ def check_size(front: Front, size: int) -> None:
 
 def rewritten(front: Front, text: bytes, path: str) -> tuple[bytes, Chain | None]:
     """Return the bytes that the engine should read, and the request's chain, if it has one."""
-    try:
-        given = json.loads(text)
-    except (ValueError, RecursionError):
-        given = None
-    if not isinstance(given, dict):
-        return text, None  # the engine refuses it in its own words
+    with front.counting():
+        given = _read_object(text)
     body, chain = front.take(given, path)
     return text if chain is None and body == given else json.dumps(body).encode(), chain
+
+
+def _read_object(text: bytes) -> dict[str, Any]:
+    """Refuse what we cannot read. An engine's parser might, and would then run it unguarded."""
+    try:
+        given = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SamplerError(f"The body must be a JSON object: {error!s:.200}.") from None
+    if not isinstance(given, dict):
+        raise SamplerError(f"The body must be a JSON object; got {type(given).__name__}.")
+    return given
 
 
 def error_reply(error: SamplerError) -> tuple[int, dict[str, Any]]:

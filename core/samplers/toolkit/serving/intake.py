@@ -16,6 +16,7 @@ from samplers.chain import Chain, Sampler
 from samplers.chain.cache import BoundedCache
 from samplers.chain.parser import size_of
 from samplers.chain.registry import known_samplers
+from samplers.chain.sampler import with_parts
 from samplers.errors import Cause, Refusal, SamplerError, is_passing
 from samplers.primitives import GREEDY_BELOW
 from samplers.settings.json_text import check_nesting
@@ -39,6 +40,7 @@ NEUTRAL: Mapping[str, float] = {
 """The fields, at the values that leave a chain's result alone."""
 
 CONSTRAINTS = "json_schema", "grammar"  # llama.cpp's fields, each named as the rule that it gives
+_BESIDE_CHAIN_TEXT = "logit_bias", "bad_words", "min_tokens"  # as an engine's own fields do
 _MOST_BYTES = 4 * limits.TEXT_BYTES  # of a request's settings, with JSON's escapes
 
 
@@ -74,16 +76,17 @@ class Intake:
         self.presets = known = Presets(self._dialect, presets)
         self._default = known.configured("The default", default) if default else None
         self.default = self._default and known.chain_of(self._default)
-        self.required = known.chain_of(known.configured("The require chain", require or {}))
+        required = {} if require is None else require
+        self.required = known.chain_of(known.configured("The require chain", required))
         # One request comes many times: for each prompt, each sample and each preemption.
         self._answers: BoundedCache[list[Admission | _Refused | None]]
         self._answers = BoundedCache(limits.CACHE_BYTES)
 
     @property
-    def configured(self) -> list[Chain]:
-        """The operator's chains, for a server to try as it starts."""
-        own = *self.presets.chains.values(), self.default or Chain()
-        return [*own, self.required]
+    def configured(self) -> dict[str, Chain]:
+        """The operator's chains by their place in the config, for a server to try as it starts."""
+        presets = {f"preset {name}": chain for name, chain in self.presets.chains.items()}
+        return {**presets, "default": self.default or Chain(), "require": self.required}
 
     def admit(
         self,
@@ -158,8 +161,8 @@ class Intake:
             return chain, [fold(self._dialect, model_fields, operators)]
         chain = spec.value
         exempt = [chain] if is_default else [self.presets.chains[name] for name in spec.presets]
-        if "logit_bias" in settings:  # it acts beside chain text, as the engine's own does
-            chain = fold(self._dialect, {"logit_bias": settings["logit_bias"]}) | chain
+        if beside := {key: settings[key] for key in _BESIDE_CHAIN_TEXT if key in settings}:
+            chain = fold(self._dialect, beside) | chain
         is_greedy = Settings(overlaid(fields, settings)).get(TEMPERATURE, 1) < GREEDY_BELOW
         return as_greedy(chain) if is_greedy else chain, exempt
 
@@ -167,8 +170,8 @@ class Intake:
         """Hold a chain to the policy. Return it with its effort bounded, and what it pays for."""
         is_own = _is_outside(chain, exempt)
         own = [sampler for sampler, flag in zip(chain, is_own, strict=True) if flag]
-        self.policy.check_names(sampler.text_name for sampler in own)
-        for sampler in own:
+        self.policy.check_names(sampler.text_name for sampler in with_parts(own))
+        for sampler in with_parts(own):
             sampler.check_on_server()
         # Only one preset is free, or a request could pile them up.
         charged = tuple(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from samplers.chain import Chain
 from samplers.chain.parser import parse_text
+from samplers.chain.sampler import with_parts
 from samplers.chain.syntax import split_steps
 from samplers.errors import SamplerError, quote, suggestion
 from samplers.reading import load, settings_in_text
@@ -45,7 +46,7 @@ class Presets:
                 spec = Spec(load(value["file"], value.get("dialect")))
             else:
                 spec = self.read(value)
-            for sampler in self.chain_of(spec):
+            for sampler in with_parts(self.chain_of(spec)):
                 sampler.check_on_server()
         except SamplerError as error:
             raise SamplerError(f"{what}: {error}") from None

@@ -40,6 +40,8 @@ MIXED = [
     ("repetition_penalty(2) | top_p(0.5)", "infinite", None),
     ("top_k(40) | top_p(0.5)", "constant", 0.99),
     ("temperature(2)", "dead where allowed", 0.5),
+    ("when(inside([[1]], [[2, 2]]), top_k(3), length_bias(0.1)) | stop_loops(9, 2)", "flat", None),
+    ("phrase_bias([[[4], 2], [[5, 1500], 1]]) | when(position(9), force([7, 1500]))", "flat", 0.9),
 ]
 
 

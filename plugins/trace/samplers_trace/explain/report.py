@@ -12,7 +12,7 @@ from dataclasses import asdict
 from importlib import resources
 from typing import Any
 
-from samplers_trace.explain.story import Step, Story, candidates, has_changed, stage_name
+from samplers_trace.explain.story import Step, Story, candidates, decision, has_changed, stage_name
 from samplers_trace.records import LogitsRecord
 
 _SCRIPTS = "dom", "format", "data", "text", "bars", "plot", "summary", "main"
@@ -70,6 +70,7 @@ def _step(step: Step, tokens: _Table, loggers: _Table) -> list[Any]:
     shares = [_shares(record, list(texts)) for record in step.records]
     stages = [
         [*_figures(record, loggers), _AS_BEFORE if now == before else now]
+        + [decision(record)] * bool(decision(record))
         for record, before, now in zip(step.records, [None, *shares], shares, strict=False)
     ]
     return [

@@ -93,6 +93,11 @@ def has_changed(record: LogitsRecord) -> bool:
     return record.dropped > 0 or record.moved_mass > NOTICEABLE
 
 
+def decision(record: LogitsRecord) -> str:
+    """Return which branches ran and whether the token was forced, or the empty text."""
+    return ", ".join([*(f"ran {one}" for one in record.branches), *["forced"] * record.forced])
+
+
 def stage_name(record: LogitsRecord) -> str:
     return record.after or ("(no sampler)" if record.point else "the model")
 

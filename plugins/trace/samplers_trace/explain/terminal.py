@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from samplers_trace.explain.story import Step, Story, candidates, has_changed, stage_name
+from samplers_trace.explain.story import Step, Story, candidates, decision, has_changed, stage_name
 from samplers_trace.records import LogitsRecord
 
 _NAMED = 3  # candidates for each thing that a sampler did
@@ -24,6 +24,7 @@ def lines(story: Story) -> Iterator[str]:
         yield f"{step.position:>4}  {_outcome(step)}"
         for before, record in step.pairs():
             name, what = escaped(stage_name(record)), _effect(before, record)
+            what = "; ".join(filter(None, [escaped(decision(record)), what]))
             yield f"      {name:{width}}  {record.alive:>7,} alive  {what}"
     yield ""
     yield from _summary(story)
@@ -40,6 +41,8 @@ def _outcome(step: Step) -> str:
         return f"{step.piece!r} (no record of the logits)"
     first, last = step.records[0], step.records[-1]
     outcome = f"{step.piece!r} won with {_standing(step, last)}"
+    if any(record.forced for record in step.records):
+        outcome = f"{step.piece!r} was forced"
     if not last.ends_chain:
         outcome += " at the last logger"
     if len(step.records) > 1:

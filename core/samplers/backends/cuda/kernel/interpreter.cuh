@@ -20,6 +20,10 @@ INLINE bool acts(const Step& step) {
     return step.kind != CEILING || Random().uniform(-1 - step.occurrence) < float(step.probability);
 }
 
+INLINE bool has_memory(const Step& step) {
+    return step.kind == DRAW_UNDER_SURPRISE || step.kind == DRAW_NEAR_PROBABILITY;
+}
+
 INLINE Stage cut_or_map(const Stage& stage, const Step& step, Sums sums) {
     switch (step.kind) {
         case FLOOR:
@@ -44,11 +48,12 @@ INLINE Stage cut_or_map(const Stage& stage, const Step& step, Sums sums) {
     }
 }
 
-// Leaves the token that the step draws, and updates its number. A dead row keeps its number.
+// Leaves the token that the step draws, and updates its number. A row that is dead or forced keeps
+// its number.
 INLINE void draw_with_memory(const Launch& launch, int number, Stage& stage, const Step& step,
-                             Sums sums) {
+                             Sums sums, bool is_forced) {
     float memory = recall(launch.rings, smaller(step.start, LARGEST_START));
-    if (stage.top > -INF) {
+    if (stage.top > -INF && !is_forced) {
         Drawn drawn = step.kind == DRAW_UNDER_SURPRISE
                           ? draw_under_surprise(stage, step, sums, memory)
                           : draw_near_probability(stage, step, sums, memory);
@@ -76,8 +81,19 @@ INLINE void settle(Stage& stage) {
 
 INLINE Stage run_steps(const Launch& launch, int number) {
     Stage stage;
+    bool is_forced = false;
     NOT_UNROLLED for (int place = 0; place < row().job.step_count; place++) {
         const Step& step = row().job.steps[place];
+        place += step.test_count;
+        if (is_forced && !has_memory(step)) continue;
+        if (step.kind == FORCE) {
+            is_forced = force(stage, step);
+            continue;
+        }
+        if (step.kind == GATE) {
+            if (!all_hold(step, 0)) place += step.skip;
+            continue;
+        }
         if (step.kind <= LAST_EDIT) {
             settle(stage);
             if (!stage.is_pending) edit(step);
@@ -88,8 +104,8 @@ INLINE Stage run_steps(const Launch& launch, int number) {
             stage = divide_by(stage, step.temperature);
         } else if (acts(step)) {
             Sums sums = prepare(stage, step.needs > NEEDS_TOP);
-            if (step.kind == DRAW_UNDER_SURPRISE || step.kind == DRAW_NEAR_PROBABILITY) {
-                draw_with_memory(launch, number, stage, step, sums);
+            if (has_memory(step)) {
+                draw_with_memory(launch, number, stage, step, sums, is_forced);
             } else if (stage.top > -INF) {
                 stage = cut_or_map(stage, step, sums);
             }

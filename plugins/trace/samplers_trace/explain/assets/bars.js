@@ -91,7 +91,8 @@ function stageCard(step, stage, full) {
   const { logger } = stage;
   const isIdle = !logger.isModel && !stage.changed;
   const name = html("b", {}, logger.hasSamplers ? codeLabel(logger.name) : logger.name);
-  const heading = html("summary", {}, name, html("span", { class: "effect" }, effect(stage)));
+  const what = [stage.decision, effect(stage)].filter(Boolean).join(" · ");
+  const heading = html("summary", {}, name, html("span", { class: "effect" }, what));
   const rows = shownRows(step, stage).map((row) => candidateRow(row, stage, full));
   return html(
     "details",

@@ -28,13 +28,14 @@ function unpackStep([position, token, text, candidates, stages]) {
 
 function unpackStages(packed) {
   const stages = [];
-  for (const [index, alive, entropy, dropped, removed, moved, changed, own] of packed) {
+  for (const [index, alive, entropy, dropped, removed, moved, changed, own, decision] of packed) {
     const logger = LOGGERS[index];
     const previous = stages.at(-1);
     const shares = own || previous.shares;
     // Across a lost record, other samplers have acted too.
     const before = previous?.logger.point === logger.point - 1 ? previous : null;
-    stages.push({ logger, before, alive, entropy, dropped, removed, moved, changed, shares });
+    const figures = { alive, entropy, dropped, removed, moved, changed };
+    stages.push({ logger, before, ...figures, shares, decision });
   }
   return stages;
 }
