@@ -329,9 +329,9 @@ def test_256_rows_of_a_real_size_fill_the_card_with_teams():
 @pytest.mark.parametrize("part", ["MARKS_BYTES", "ARENA_BYTES"])
 def test_a_team_takes_more_rows_when_scratch_is_short(monkeypatch, part):
     batch_cases = cases.mixed(2048)
-    with card(13):
+    with card(len(batch_cases)):
         expected = two_steps(batch_cases, "bfloat16")
-        assert count("blocks") == 13
+        assert count("blocks") == len(cases.MIXED)
         monkeypatch.setattr(scratch, part, 3 * 4 * 2048)
         steps = two_steps(batch_cases, "bfloat16")
     assert (count("blocks"), count("cluster_size")) == (3 * 4, 4)

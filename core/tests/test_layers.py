@@ -61,4 +61,5 @@ def test_the_check_finds_an_undeclared_name():
 def test_every_primitive_of_the_kernels_has_its_own_opcode_and_a_constraint_on_each_field():
     assert sorted(primitives.KINDS.values()) == list(primitives.Kind)
     for kind in primitives.KINDS:
-        assert primitives.constraints(kind).keys() == kind.__dataclass_fields__.keys()
+        nested = {"tests", "then", "otherwise", "since"}  # primitives, checked in their turn
+        assert primitives.constraints(kind).keys() == kind.__dataclass_fields__.keys() - nested

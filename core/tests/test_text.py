@@ -99,7 +99,7 @@ MALFORMED = [
     *["top_k(1) |", "| top_k(1)", "top_k(1) || top_k(1)", "top_k(1) top_k(1)", "top_k(1); x"],
     *["top_k(1 2)", "top_k(1+1)", "top_k(0x10)", "top_k(--1)", "top_k(k=1, k=2)", "min_p(p=1, 2)"],
     *["dry(1, breakers=['a)", "dry(1, breakers=['a')", "dry(1, breakers=['a\\", "top_k({[1]: 2})"],
-    *["top_k(\0)", "top_k(²)", "top_k(\ud800)", "top_k(*[1])", "os.system('x')", "top_k(len('x'))"],
+    *["top_k(\0)", "top_k(²)", "top_k(\ud800)", "top_k(*[1])", "os.system('x')", "top_k(x.y())"],
 ]
 
 
@@ -139,8 +139,8 @@ RANGES = [
     ("frequency_penalty(penalty={})", "finite", ["-1e308", "1e308"], []),
     ("presence_penalty(penalty={})", "finite", ["-1e308", "1e308"], []),
     ("presence_penalty(1, window={})", "from 1 to 2147483647", [1, 2**31 - 1], [0, 2**31, 1.5]),
-    ("presence_penalty(1, scope={})", '"all" or "output"', ["'all'"], ["'prompt'", "None"]),
-    ("no_repeat_ngram(n={})", "from 0 to 64", [0, 64], [-1, 65, 2.5]),
+    ("presence_penalty(1, scope={})", '"output" or "prompt"', ["'all'"], ["'input'", "None"]),
+    ("no_repeat_ngram(n={})", "from 0 to 256", [0, 256], [-1, 257, 2.5]),
     ("dry(multiplier={})", "at least 0", [0], [-0.1]),
     ("dry(1, base={})", "at least 1", [1], [0.99]),
     ("dry(1, allowed_length={})", "from 1 to 64", [1, 64], [0, 65, 1.5]),

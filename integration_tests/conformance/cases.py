@@ -2,7 +2,7 @@
 
 from .driver import Request
 from .languages import AFTER_TEXT, AFTER_TOKEN, CHOICE, LARK, REGEX, SCHEMA
-from .tokens import END
+from .tokens import END, encode
 
 LOOP = "abcd abcd abcd abc"
 # Holds the output to three letters, so that it soon repeats itself and the prompt.
@@ -81,7 +81,10 @@ GRAMMARS = [
 ]
 
 REOPENS = 'logit_bias({"<think>": 40}) | when(thinking(), ban(["<think>"]))'
-SPLITS_A_CHARACTER = 'when(position(stop=1), logit_bias({"é": 40}))'
+SPLITS_A_CHARACTER = " | ".join(
+    f"when(position({at}, {at + 1}), logit_bias({{{byte}: 40}}))"
+    for at, byte in enumerate(encode("é"))
+)
 
 CONTROL = [
     Request(
@@ -93,7 +96,8 @@ CONTROL = [
     ),
     Request('when(inside(["ab"], ["cd"], stop=3), force("xy"))', "cd ab", 6),
     Request(
-        'thinking_budget(3, close=["</think>", "<tool_call>"]) | logit_bias({"<tool_call>": 9})',
+        'thinking_budget(3, minimum=2, close=["</think>", "<tool_call>"]) | '
+        'when(position(1, 2), force("<tool_call>"))',
         "<think>a",
         6,
     ),

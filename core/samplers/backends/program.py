@@ -90,7 +90,7 @@ def reach_of(step: p.Primitive) -> int:
 
 
 def _forces_first(steps: Iterable[p.Primitive]) -> tuple[p.Primitive, ...]:
-    """Move each `Force` to the front with its `Gate`'s tests, and drop gates that are left empty."""
+    """Move each `Force` to the front with its `Gate`'s tests, and drop the emptied gates."""
     forces, others = list[p.Primitive](), list[p.Primitive]()
     for step in steps:
         if isinstance(step, p.Gate):

@@ -40,4 +40,6 @@ def _lacking(spelling: bytes) -> int:
     continued = len(spelling) - len(head)
     if not head:
         return -continued
-    return max((head[-1] >= 0xC0) + (head[-1] >= 0xE0) + (head[-1] >= 0xF0) - continued, 0)
+    if not 0xC2 <= head[-1] <= 0xF4:  # no longer character starts with it
+        return 0
+    return max(1 + (head[-1] >= 0xE0) + (head[-1] >= 0xF0) - continued, 0)
