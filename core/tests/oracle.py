@@ -364,8 +364,8 @@ def length_decay(s, x, request, nudge):
 def phrase_bias(s, x, request, nudge):
     h = [*request.prompt, *request.output]
     for phrase, gain in s.entries:
-        for *rest, last in runs_of([phrase], request):
-            x = gaining(x, [last], gain) if ends_in(h, rest) else x
+        lasts = {last for *rest, last in runs_of([phrase], request) if ends_in(h, rest)}
+        x = gaining(x, lasts, gain)
     return x
 
 
@@ -502,7 +502,9 @@ def thinking_budget(s, x, request, nudge):
             x, [*(last for *rest, last in closers if ends_in(h, rest)), *end_tokens(request)]
         )
     gain = min(s.slope * (count - s.soft + 1), 1e4) if count >= s.soft else 0
-    return gaining(x, closers[0][:1], gain)
+    h, closer = [*request.prompt, *request.output], closers[0]
+    has_begun = any(ends_in(h, closer[:length]) for length in range(1, len(closer)))
+    return x if has_begun else gaining(x, closer[:1], gain)
 
 
 # Truncation

@@ -79,6 +79,21 @@ def test_the_text(runner, tokenizer, chain, prompt, script, expected):
     assert written(runner, tokenizer, chain, prompt, script) == expected
 
 
+def test_a_slope_lets_a_long_closer_finish(runner, tokenizer):
+    chain = 'thinking_budget(None, slope=4, open=["["], close=["]!"])'
+    assert written(runner, tokenizer, chain, "[", "ab!c") == "ab]!c"
+
+
+def test_a_phrase_gains_once_after_a_space(runner, tokenizer):
+    row = runner.row(
+        parse('phrase_bias({"7": 5})'),
+        np.zeros(tokens.SIZE),
+        tokenizer=tokenizer,
+        output=tokens.encode("is "),
+    )
+    assert row[tokens.IDS["7"]] == 5
+
+
 def test_a_minimum_bans_the_closer_and_the_end(runner, tokenizer):
     row, opened = np.zeros(tokens.SIZE), tokens.encode("<think>a")
     for output, dropped in ([], {tokens.END, tokens.IDS["</think>"]}), ([9], set()):

@@ -47,7 +47,8 @@ def _assert_logits(logits, request, output):
     unmasked = model.logits(request.prompt + output)[len(request.prompt) - 1 : -1]
     for position, (state, raw) in enumerate(checks.steps(request, output)):
         records = logits[position]
-        assert [r.after for r in records] == ["", *map(str, samplers.parse(request.chain))]
+        labels = [r.after.replace(", effort=1", "") for r in records]  # which a server adds
+        assert labels == ["", *map(str, samplers.parse(request.chain))]
         if grammar:  # it may allow only one spelling of forced text
             raw = next(
                 x for x in languages.readings(raw) if oracle.live(x).sum() == records[1].alive

@@ -23,6 +23,7 @@ from samplers import Batch, Chain, Dry, Sampler, SamplerError, apply, cli, parse
 from samplers.arrays import ops_for
 from samplers.backends.interface import Masks
 from samplers.batch.masks.table import MaskTable
+from samplers.toolkit import BoundedCache
 from samplers.toolkit.command_line.chain_options import add_chain_options, chosen_chain
 from samplers.toolkit.serving import Intake
 from samplers_grammars import Choice, Grammar, JsonSchema, Regex, checks, engines
@@ -251,15 +252,15 @@ def before_compiling(message, *builds):
     def without_an_engine(build, size):
         seen = []
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(engines, "find", lambda name: engines.Engine(seen.append, None))
-            checks.check.cache_clear()
+            patch.setattr(
+                engines, "find", lambda name: engines.Engine(lambda s: seen.append(s) or 0, None)
+            )
+            patch.setattr(checks, "_compile_times", BoundedCache(0))
             try:
                 build(size)
             except SamplerError:
                 assert not seen
                 raise
-            finally:
-                checks.check.cache_clear()
         assert seen
 
     return refusing(message, *(lambda n, b=build: without_an_engine(b, n) for build in builds))
@@ -511,7 +512,9 @@ def test_a_limit_holds_at_its_bound_and_not_past_it(what, figure):
 
 
 def test_every_row_of_the_page_has_a_test():
-    rows = re.findall(r"^\| (.*?) \| (.*?) \|", (ROOT / "docs/limits.md").read_text("utf-8"), re.M)
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
+    page = re.sub(r"\| Part of a chain \|.*?\n\n", "", page, flags=re.S)  # prices, not limits
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|", page, re.M)
     limits = [row for row in rows if row[0] not in ("What", "---")]
     assert sorted(limits) == sorted([*PROBES, *ELSEWHERE])
     for path, test in ELSEWHERE.values():

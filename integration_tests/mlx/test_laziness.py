@@ -11,9 +11,10 @@ from integration_tests.mlx.engine import mx
 # isort: split
 from integration_tests.conformance import cases, tokens
 from integration_tests.conformance.languages import REGEX
+from samplers import parse
 from samplers_mlx import generate_kwargs, insert_kwargs, make_sampler
 
-LAZY = [case for case in cases.CASES if case not in cases.GRAMMARS]
+LAZY = [case for case in cases.CASES if not parse(case.chain).has_grammar]
 
 
 def trace(process, draw, prompt_length=8):

@@ -11,6 +11,7 @@ from integration_tests.vllm.client import Server
 PRESETS = {"creative": "min_p(0.05) | temperature(1.5)", "flat": {"top_a": 0.3}}
 DEFAULT = 'logit_bias({"z": 3}) | top_k(20)'
 SLOTS = 16
+MARKERS = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}
 
 COMMON = [
     *("--host", "127.0.0.1", "--enforce-eager", "--dtype", "float32"),
@@ -25,6 +26,7 @@ USUAL = [
     *("--additional-config", json.dumps({"samplers": {"presets": PRESETS, "default": DEFAULT}})),
     *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
     *("--reasoning-parser", "deepseek_v3"),  # reasons only if a request asks for `thinking`
+    *("--reasoning-config", json.dumps(MARKERS)),  # for vLLM's own `thinking_token_budget`
     *("--enable-prefix-caching", "--block-size", "32"),
 ]
 

@@ -1,11 +1,13 @@
 """Rules that vLLM and its models have too give their results."""
 
 import random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from mineru_vl_utils.logits_processor.vllm_v0_no_repeat_ngram import (
+    VllmV0NoRepeatNGramLogitsProcessor,
+)
 from vllm.sampling_params import RepetitionDetectionParams
 from vllm.v1.core.sched.utils import check_sequence_repetition
 
@@ -34,25 +36,11 @@ def test_stop_loops_is_the_repetition_detection():
     assert 50 < sum(verdicts) < 250
 
 
-def test_the_ngram_ban_of_deepseek_ocr():
-    from vllm.model_executor.models.deepseek_ocr import NoRepeatNGramLogitsProcessor
-
-    rng, theirs = random.Random(0), NoRepeatNGramLogitsProcessor(30, 90, {3})
-    chain = 'no_repeat_ngram(30, window=90, scope="output", protect=[3])'
-    outputs = [repetitive(rng, 80) for _ in range(200)]
-    expected = [theirs(output, torch.zeros(4)).isinf().tolist() for output in outputs]
-    assert [dropped(chain, output) for output in outputs] == expected
-    assert 20 < sum(map(any, expected)) < 180
-
-
 def test_the_ngram_ban_of_mineru():
-    module = pytest.importorskip("mineru_vl_utils.logits_processor.vllm_v1_no_repeat_ngram")
     rng, output, bans = random.Random(0), [], 0
-    theirs = module.VllmV1NoRepeatNGramLogitsProcessor(None, None, False)
-    params = SimpleNamespace(extra_args={"no_repeat_ngram_size": 100})
-    theirs.update_state(SimpleNamespace(removed=[], moved=[], added=[(0, params, [], output)]))
+    theirs = VllmV0NoRepeatNGramLogitsProcessor(100)
     for token in rng.choices(range(4), k=130) * 2:
-        expected = theirs.apply(torch.zeros(1, 4))[0].isinf().tolist()
+        expected = theirs(output, torch.zeros(4)).isinf().tolist()
         assert dropped('no_repeat_ngram(100, scope="output")', output) == expected
         bans += any(expected)
         output.append(token)

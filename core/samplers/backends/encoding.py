@@ -74,10 +74,8 @@ def encode(steps: Sequence[Any], earlier_ceilings: int) -> Code:
         lists, numbers = _lists_of(step)
         if isinstance(step, primitives.Age):
             key = len(step.opens), *map(tuple, lists)
-            record["open_count"], record["occurrence"] = (
-                key[0],
-                markers.setdefault(key, len(markers)),
-            )
+            record["open_count"] = len(step.opens)
+            record["occurrence"] = markers.setdefault(key, len(markers))
         ids += _with_bounds(lists)
         floats.extend(numbers)
         record["last"] = len(floats)

@@ -68,6 +68,8 @@ class Thinking(Condition):
     """Hold while the model thinks: after `<think>`, in the prompt too, and before `</think>`.
 
     It is `inside` with those markers. A server with a reasoning parser uses that parser's.
+    Markers are found as tokens, not as text. So one that is no token of its own is missed where it
+    merges with its neighbours, and one that a user only mentions in the prompt counts.
     """
 
     start: _Start = 0

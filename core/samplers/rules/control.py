@@ -13,7 +13,7 @@ from samplers.chain.arguments import Allowed
 from samplers.chain.lowering import lower, lower_conditions
 from samplers.chain.parser import parse_text
 from samplers.errors import SamplerError, quote
-from samplers.primitives import Ban, Draw, Gate, Mask, Observe, Primitive, Ramp
+from samplers.primitives import Age, Ban, Draw, Gate, Mask, Observe, Primitive, Ramp
 from samplers.rules import conditions
 from samplers.rules.conditions import CLOSE, OPEN, Inside, Looping, Markers
 from samplers.rules.fields import AnyText, Integer, Number, Text, TokenId
@@ -75,7 +75,7 @@ class When(Sampler):
 
 
 def _as_conditions(given: Any) -> Condition | tuple[Condition, ...]:
-    found = tuple(given) if isinstance(given, list | tuple | Chain) else (given,)
+    found: Any = tuple(given) if isinstance(given, list | tuple | Chain) else (given,)
     for one in found or [given]:
         if not isinstance(one, Condition):
             what = f"the sampler {one.text_name}" if isinstance(one, Sampler) else quote(one)
@@ -150,7 +150,7 @@ class ThinkingBudget(Sampler):
     It forces `message` and then the first of `close`, as `force` does. Each block has a fresh
     budget, and the prompt may open one. If a model calls tools without closing its block, add
     `"<tool_call>"` to `close`. A server with a reasoning parser uses that parser's markers in place
-    of the defaults.
+    of the defaults. Markers are found as `thinking` finds them.
     """
 
     n: Annotated[_Age | None, Field(description="0 closes at once, and None sets no cap.")]
@@ -185,9 +185,11 @@ class ThinkingBudget(Sampler):
             ban = Ban([*closers, *((token,) for token in vocabulary.end_tokens)])
             steps.append(Gate([dataclasses.replace(inside, below=self.minimum)], [ban]))
         if self.slope:
-            steps.append(
-                Ramp(closers[0][:1], amount=self.slope, origin=self.soft - 1, since=inside)
-            )
+            closer = closers[0]
+            ramp = Ramp(closer[:1], amount=self.slope, origin=self.soft - 1, since=inside)
+            # Once a closer of several tokens has begun, the gain would only begin it again.
+            begun = [closer[:length] for length in range(1, len(closer))]
+            steps.append(Gate([Age(opens=begun, below=1)], [], [ramp]) if begun else ramp)
         return steps
 
     def with_markers(self, open: str, close: str) -> Sampler:

@@ -79,7 +79,11 @@ class PhraseBias(Sampler):
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
         runs = encodings_by_phrase("entries", [phrase for phrase, _ in self.entries], vocabulary)
         pairs = [
-            (run, gain) for own, (_, gain) in zip(runs, self.entries, strict=True) for run in own
+            (run, gain)
+            for own, (_, gain) in zip(runs, self.entries, strict=True)
+            for run in own
+            # If the space in front is a token by itself, the phrase would count twice.
+            if run is own[0] or run[-len(own[0]) :] != own[0]
         ]
         return [primitives.BiasPhrases(*zip(*pairs, strict=True))] if pairs else []
 

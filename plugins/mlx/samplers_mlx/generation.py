@@ -55,7 +55,8 @@ class Generation:
         elif self._first is not None and length != self._length + 1:
             self.restart()  # mlx-vlm announces no start either
         if self.chain.has_grammar:
-            mx.async_eval(logits)  # so that the model runs while the host makes the mask
+            # The model then runs while the host makes the mask.
+            mx.async_eval(logits)  # type: ignore[no-untyped-call]
         self._first, self._length = length if self._first is None else self._first, length
         self._history = self._history_of(tokens.astype(mx.int32), self._first)
         # The engine would normalise bfloat16 in bfloat16, which loses much of the tail.

@@ -15,7 +15,7 @@ from samplers.toolkit.serving import Front, Refusal, http
 _PIECE = 2**16  # bytes of a refused body that are held at once
 
 
-class Handler(server.APIHandler):
+class Handler(server.APIHandler):  # type: ignore[misc]
     """Serves one request."""
 
     rfile: Any

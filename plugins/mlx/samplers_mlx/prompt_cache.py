@@ -7,7 +7,7 @@ from typing import Any
 from mlx_lm.models.cache import LRUPromptCache
 
 
-class PromptCache(LRUPromptCache):
+class PromptCache(LRUPromptCache):  # type: ignore[misc]
     """Holds as many caches as the command-line `options` say."""
 
     def __init__(self, options: Any) -> None:

@@ -13,7 +13,7 @@ from mlx_lm.models.cache import make_prompt_cache
 LAUNCHED = server.ModelDescription(model="default_model", draft="default_model", adapter=None)
 
 
-class Provider(server.ModelProvider):
+class Provider(server.ModelProvider):  # type: ignore[misc]
     """The generation thread loads the model, and sets `has_tried` whether that works or not."""
 
     def __init__(self, options: Any) -> None:

@@ -14,7 +14,7 @@ from samplers_mlx.provider import LAUNCHED
 from samplers_mlx.request_hooks import chain_hooks, plain_hooks
 
 
-class Responses(server.ResponseGenerator):
+class Responses(server.ResponseGenerator):  # type: ignore[misc]
     """Leaves each request's `Hooks` on its arguments, as `hooks`."""
 
     def generate(self, request: Any, args: Any, progress_callback: Any = None) -> Any:

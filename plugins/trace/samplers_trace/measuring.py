@@ -56,7 +56,7 @@ def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> li
             moved_mass=_rounded(moved),
             top=top,
             others=others,
-            branches=tuple("then" if view.holds(one) else "otherwise" for one in point.gates),
+            branches=() if any(logits.are_forced[:number]) else _branches(view, point),
             forced=logits.are_forced[number] and not any(logits.are_forced[:number]),
         )
         for number, (point, (alive, entropy, dropped, removed, moved), (top, others)) in enumerate(
@@ -125,3 +125,7 @@ def _leaders(xp: Ops, x: Array, count: int) -> Array:
 def _rounded(value: float) -> float:
     """Further digits are float32's noise, and would fill half of a file."""
     return float(f"{max(value, 0.0):.6g}")
+
+
+def _branches(view: View, point: Point) -> tuple[str, ...]:
+    return tuple("then" if view.holds(tests) else "otherwise" for tests in point.gates)

@@ -81,6 +81,7 @@ def test_where_warnings_are_errors_a_failed_destination_is_still_named(tmp_path,
 
 
 def test_the_plugin_keeps_nothing_of_a_finished_requests_chain():
+    rules._known_points.clear()  # of requests that other tests still hold
     with tracing():
         step("top_k(3) | log_logits()")
     gc.collect()

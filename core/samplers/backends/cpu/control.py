@@ -134,7 +134,7 @@ def force(row: Row, code: Code, number: int, past: Past) -> bool:
     written = 0 if step.is_choice else min(len(text) - 1, past.position)
     while written and not stands_at(tokens, len(tokens) - written, text[:written]):
         written -= 1
-    back = np.int64(0)
+    back: Any = np.int64(0)
     while back <= written and not all_hold(code, number, past, back):
         back += 1
     if back > written:

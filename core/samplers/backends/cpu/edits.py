@@ -204,7 +204,7 @@ def _repeat_length(
     """
     (near, far), last, length = match, len(tokens) - 1, 0
     if distance < far:
-        known, length = np.int64(row.keys[np.uintp(distance - near)]), far - distance
+        known, length = int(row.keys[np.uintp(distance - near)]), far - distance
         if known < length:
             return known, match
     most, at = min(longest, len(tokens) - distance), last - distance

@@ -33,7 +33,7 @@ def run(
     """
     start_stage(row.stage)
     is_pending = False  # whether the stage may differ from the row in memory
-    following = np.int64(0)
+    following: Any = np.int64(0)
     while following < len(code.steps):
         number, step = following, code.steps[following]
         following += 1 + step.test_count

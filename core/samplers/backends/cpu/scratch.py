@@ -1,5 +1,7 @@
 """One thread's working memory, and how a `Row` is laid out in it."""
 
+from typing import Any
+
 import numpy as np
 
 from samplers.backends.cpu.compiling import kernel, view
@@ -37,7 +39,7 @@ def scratch_at(address: int, vocab: int) -> Floats:
 
 
 @kernel
-def notes_in(scratch: Floats, vocab: int) -> int:
+def notes_in(scratch: Floats, vocab: int) -> Any:
     """Return the address of room for a row's notes."""
     size = _list_size(vocab)
     words = _PEAKS * size + size // PER_BLOCK + _STAGE_WORDS + 2 * (size // BLOCK)

@@ -64,7 +64,7 @@ class Front:
             self.check(admission.chain, body)
             if body.get("use_beam_search"):
                 raise Refusal("No chain runs in beam search here. Leave out use_beam_search.")
-            check_sole_constraint(admission.chain, bodies.constraint_in(body))
+            check_sole_constraint(admission.chain, _as_sent(bodies.constraint_in(body), given))
             self.prepare(admission, self.end_tokens_for(body))
             admitted.append(admission)
             return self.carrying(admission.chain, body), admission.chain
@@ -166,3 +166,9 @@ def _is_ours(key: str, value: Any, left: Collection[str]) -> bool:
     if key == "logit_bias" and key in left:  # llama.cpp also takes pairs, text and false
         return not (value is None or bodies.is_openai_bias(value))
     return (is_setting(key) or key in CONSTRAINTS) and key not in NEUTRAL and key not in left
+
+
+def _as_sent(constraint: str | None, given: Body) -> str | None:
+    """Return the client's own name for a constraint, which may have been translated."""
+    guided = (key for key in given if key.startswith("guided_") and given[key])
+    return constraint and next(guided, constraint)

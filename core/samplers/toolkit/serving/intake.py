@@ -138,7 +138,8 @@ class Intake:
             return None
         chain, exempt = self._asked_for(spec, is_default, settings, fields, model_fields)
         if constraints:
-            chain = Chain(*(known_samplers()[n](one) for n, one in constraints.items()), chain)
+            rules: Mapping[str, Any] = known_samplers()
+            chain = Chain(*(rules[name](one) for name, one in constraints.items()), chain)
         chain, charged = self._judged(chain, exempt)
         if not (asks or self.required):
             return None
