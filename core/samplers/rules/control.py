@@ -132,7 +132,7 @@ class ForceEnd(Sampler):
 def _forcing(pieces: Sequence[str | Sequence[int]], vocabulary: Vocabulary) -> Primitive:
     tokens: list[int] = []
     for piece in filter(None, pieces):
-        tokens += vocabulary.encode([piece])[0] if isinstance(piece, str) else piece
+        tokens += vocabulary.encode_within([piece])[0] if isinstance(piece, str) else piece
         if not isinstance(piece, str):
             vocabulary.check("the text", piece)
     if not 0 < len(tokens) <= limits.FORCED:

@@ -48,7 +48,7 @@ class LogitBias(Sampler):
         pairs = [(key, bias) for key, bias in self.biases if isinstance(key, int)]
         vocabulary.check("biases", (token for token, _ in pairs))
         texts = self._texts()
-        for tokens, bias in zip(vocabulary.encode(list(texts)), texts.values(), strict=True):
+        for tokens, bias in zip(vocabulary.encode_within(list(texts)), texts.values(), strict=True):
             pairs += [(token, bias) for token in set(tokens)]
         return [Bias(*zip(*_summed(pairs), strict=True))] if pairs else []
 

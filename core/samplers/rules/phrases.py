@@ -18,7 +18,7 @@ def encodings_by_phrase(
     """Return each phrase's runs. Text has its encoding as written, and with a space in front."""
     vocabulary.check(argument, (t for one in phrases if not isinstance(one, str) for t in one))
     texts = [space + one for one in phrases if isinstance(one, str) for space in ("", " ")]
-    encoded = dict(zip(texts, vocabulary.encode(texts), strict=True))
+    encoded = dict(zip(texts, vocabulary.encode_within(texts), strict=True))
     for text, run in encoded.items():
         if len(run) > limits.SEQUENCE:
             raise SamplerError(

@@ -58,7 +58,7 @@ class Dry(Sampler):
     `multiplier * base ** (n - allowed_length)`, at most 10,000. `n` counts up to 64, and only the
     tokens after the last breaker. A text breaker matches every token that contains it, and text
     that starts at the end of one token and goes on in the next. It can miss a character that is
-    split over several tokens, or with SentencePiece such a word: give that breaker as token ids.
+    split over several tokens: give that breaker as token ids.
 
     Over the prompt DRY corrupts paths, URLs and code that the model should copy: use
     `scope="output"` for such work.
@@ -116,7 +116,7 @@ class Dry(Sampler):
                 if len(head):
                     heads.append(head)
                     remainders.append(breaker[split:])
-        return breakers + list(zip(heads, vocabulary.encode(remainders), strict=True))
+        return breakers + list(zip(heads, vocabulary.encode_within(remainders), strict=True))
 
     def spends(self) -> Mapping[limits.Budget, int]:
         return {limits.SEARCHES: len(self.breakers)}

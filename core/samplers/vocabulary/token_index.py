@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from samplers.errors import SamplerError, quote
 from samplers.primitives import Splits
+from samplers.vocabulary.dummy_space import encode_after_leads, find_leads
 from samplers.vocabulary.token_bytes import bytes_of, splits_among
 
 _BETWEEN_TOKENS = 0x110000  # no character has this code
@@ -75,6 +76,7 @@ class TokenIndex:
         self._texts: TokenTexts | None = None
         self._bytes: list[bytes] | None = None
         self._splits: Splits | None = None
+        self._leads: dict[str, tuple[int, ...]] | None = None
         is_rust = hasattr(tokenizer, "encode_batch_fast")
         # The Rust tokenizer is ten times faster when called directly. Ours is a copy because
         # transformers leaves the padding and truncation of its last call set on the original.
@@ -91,6 +93,16 @@ class TokenIndex:
         encode = functools.partial(self._rust.encode_batch_fast, add_special_tokens=False)
         parts = (texts[start : start + _AT_ONCE] for start in range(0, len(texts), _AT_ONCE))
         return [tuple(encoding.ids) for part in parts for encoding in encode(part)]
+
+    def encode_within(self, tokenizer: Any, texts: Sequence[str]) -> list[tuple[int, ...]]:
+        """Return the ids of each text, without a space that the tokenizer would put before it."""
+        encode = functools.partial(self.encode, tokenizer)
+        if self._leads is None:
+            self._leads = find_leads(encode, functools.partial(self.spell, tokenizer))
+        if not self._leads:
+            return encode(texts)
+        added = () if self._rust is None else self._rust.get_added_tokens_decoder()
+        return encode_after_leads(texts, encode, self._leads, added)
 
     def texts(self, tokenizer: Any) -> TokenTexts:
         if self._texts is None:

@@ -53,6 +53,10 @@ class Vocabulary:
         """The ids of each text as the start of a text, without added special tokens."""
         return self._index_for(texts[0]).encode(self._tokenizer, texts) if texts else []
 
+    def encode_within(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
+        """The ids of each text in the middle of a text, where SentencePiece adds no space to it."""
+        return self._index_for(texts[0]).encode_within(self._tokenizer, texts) if texts else []
+
     def containing(self, text: str) -> NDArray[np.int64]:
         """The sorted ids of the tokens whose text contains `text`."""
         return self._index_for(text).texts(self._tokenizer).containing(text)
@@ -94,6 +98,9 @@ class StandInVocabulary(Vocabulary):
 
     def encode(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
         return [(0,) for _ in texts]
+
+    def encode_within(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
+        return self.encode(texts)
 
     def containing(self, text: str) -> NDArray[np.int64]:
         return np.zeros(1, np.int64)
