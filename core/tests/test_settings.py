@@ -97,15 +97,29 @@ CHAINS = [
     (
         {"suppress_tokens": [5, 4], "custom_token_bans": "3, 4,", "banned_strings": ["b", ""]}
         | {"bad_words_ids": [[1, 2]], "bad_words": '["a"]'},
-        'ban(["a", [1, 2], "b", [3], [4], [5]])',
+        'ban(["a", [1, 2], [3], [4], [5]]) | ban_text(["b"])',
     ),
-    ({"banned_tokens": '[1, 2]\r\n" a"\n\nb, c\n[OOC]'}, 'ban([[1], [2], " a", "b, c", "[OOC]"])'),
-    ({"banned_tokens": '["a", 7]'}, 'ban(["a", [7]])'),
-    ({"banned_tokens": '"a" \n\t" b"'}, 'ban(["a", " b"])'),
+    (
+        {"banned_tokens": '[1, 2]\r\n" a"\n\nb, c\n[OOC]'},
+        'ban([[1], [2], "b, c", "[OOC]"]) | ban_text([" a"])',
+    ),
+    ({"banned_tokens": '["a", 7]'}, 'ban([[7]]) | ban_text(["a"])'),
+    ({"banned_tokens": '"a" \n\t" b"'}, 'ban_text(["a", " b"])'),
     ({"bad_words_ids": '[["1", 2.0]]'}, "ban([[1, 2]])"),
     ({"LOGIT_BIAS": [{"Text": "a", "VALUE": "2"}]}, 'logit_bias({" a": 2})'),
     ({"response_format": {"Type": "text"}, "grammar": "false", "logit_bias": "False"}, ""),
-    ({"banned_tokens": ["a", 7], "custom_token_bans": 8}, 'ban(["a", [7], [8]])'),
+    ({"banned_tokens": ["a", 7], "custom_token_bans": 8}, 'ban([[7], [8]]) | ban_text(["a"])'),
+    (
+        {"banned_strings": ["a", [1, 2]], "banned_tokens": ["b", "a"]},
+        'ban([[1, 2]]) | ban_text(["a", "b"])',
+    ),
+    ({"banned_strings": "a\nb", "do_sample": False}, 'ban_text(["a", "b"]) | temperature(0)'),
+    (
+        {"allowed_token_ids": [1, "2", 1], "bad_words": ["a"]},
+        'allow([1, 2], end=False) | ban(["a"])',
+    ),
+    ({"allowed_token_ids": "[0]", "do_sample": False}, "allow([0], end=False) | temperature(0)"),
+    ({"allowed_token_ids": [], "banned_strings": "[]", "banned_tokens": '""'}, ""),
     # Greedy.
     ({"do_sample": False, "mirostat": 2, "min_tokens": 1}, "min_length(1) | temperature(0)"),
     ({**EVERYTHING, "do_sample": False, "dynatemp_range": 1}, f"{EDITS} | temperature(0)"),
@@ -198,7 +212,6 @@ def test_breakers_never_refuse_a_request_with_dry_off(given):
 REFUSED_WHEN_ON = [
     ("ban_eos_token use_default_badwordsids", "false", True),
     ("watermarking_config", {}, {"1": 2}),
-    ("allowed_token_ids", "[]", [0]),
     ("grammar grammar_string guided_regex", "", "0"),
     ("json_schema structured_outputs guided_json", {}, {"type": "object"}),
     ("response_format", {"type": "text"}, {"type": "json_object"}),

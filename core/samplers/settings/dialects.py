@@ -37,7 +37,7 @@ class Order:
     default: str  # slots
     _: KW_ONLY
     slots: Mapping[str, str] = field(default_factory=dict)  # those not just named after a sampler
-    before: str = "logit_bias ban min_length"  # samplers that precede all slots
+    before: str = "logit_bias allow ban ban_text min_length"  # samplers that precede all slots
     after: str = ""  # and that follow them
     with_mirostat: str = ""  # samplers that take the place of the slots and of `after`
 

@@ -42,7 +42,11 @@ def run_order(
         for slot in dict.fromkeys(slots)
         if slot not in known
     ]
-    return RunOrder(" ".join([order.before, *names]).split(), unknown)
+    samplers = " ".join([order.before, *names]).split()
+    # The same keys give both rules, so a plugin's dialect that names only `ban` runs both.
+    if "ban" in samplers and "ban_text" not in samplers:
+        samplers.insert(samplers.index("ban") + 1, "ban_text")
+    return RunOrder(samplers, unknown)
 
 
 def _slots(value: object, order: Order) -> list[str] | None:

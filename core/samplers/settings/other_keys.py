@@ -42,7 +42,6 @@ _REFUSED = {
     Key("penalty_alpha skew rep_pen_decay", _ZERO_IS_OFF): _NO_SETTING,
     Key("guidance_scale", off_at(1)): _NO_SETTING,
     Key("ban_eos_token use_default_badwordsids", off_at(False, read=flag)): _NO_SETTING,
-    Key("allowed_token_ids", non_empty): _NO_SETTING,
     Key("forced_bos_token_id forced_eos_token_id", non_empty): _NO_SETTING,
     Key("watermarking_config", non_empty): _NO_SETTING,
     Key("grammar grammar_string json_schema guided_* structured_outputs", non_empty): _GRAMMAR,

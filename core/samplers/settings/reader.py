@@ -1,5 +1,6 @@
 """From flat settings to the chain that their own tool would run."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -99,7 +100,8 @@ def _assemble(
 def _suspect_texts(chain: Chain) -> Iterator[str]:
     """Text that is taken literally, but was probably meant otherwise."""
     for sampler in chain:
-        for text in (*getattr(sampler, "breakers", ()), *getattr(sampler, "phrases", ())):
+        lists = (getattr(sampler, name, ()) for name in ("breakers", "phrases", "strings"))
+        for text in itertools.chain(*lists):
             if isinstance(text, str) and text.startswith(("['", '["')):
                 yield f"{quote(text)} is used as it stands. If it starts a list, write valid JSON."
             elif isinstance(text, str) and "}}" in text.partition("{{")[2]:

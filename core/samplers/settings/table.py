@@ -50,11 +50,12 @@ _SEND_BANS = Key("send_banned_tokens", flag)
 _BANS = (
     Key("bad_words", token_lists.phrases),
     Key("bad_words_ids", token_lists.id_phrases),
-    Key("banned_strings", token_lists.phrases),
+    Key("banned_strings", token_lists.banned_strings),
     Key("banned_tokens", token_lists.banned_lines),
     Key("custom_token_bans", token_lists.single_ids),
     Key("suppress_tokens", token_lists.single_ids),
 )
+ALLOWED_IDS = Key("allowed_token_ids", token_lists.allowed_ids)
 _P_LESS = Key("p_less", off_at(False, read=flag))
 _MIROSTAT_MODE = "mirostat mirostat_mode"
 
@@ -88,16 +89,24 @@ def _biases(settings: Settings) -> Arguments:
     return {"biases": Given(key, pairs)} if pairs else {}
 
 
-def _bans(settings: Settings) -> Arguments:
-    """These keys are not aliases: they add up, with the bans among the biases."""
+def _bans(settings: Settings, argument: str, is_text: bool) -> Arguments:
+    """Return the bans on text, or else those on tokens.
+
+    These keys are not aliases: they add up, with the bans among the biases.
+    """
     if not settings.get(_SEND_BANS, True):
         settings = settings.without("banned_tokens")
     key, pairs = settings.find(_BIASES) or ("", [])
     targets = [target for target, bias in pairs if bias is None]
     banned = Given(key, [t if isinstance(t, str) else (t,) for t in targets])
-    lists = [given for given in (banned, *map(settings.find, _BANS)) if given and given.value]
-    phrases = dict.fromkeys(phrase for given in lists for phrase in given.value)
-    return {"phrases": Given(", ".join(g.key for g in lists), tuple(phrases))} if lists else {}
+    found = [
+        (given.key, entry.text if is_text else entry)
+        for given in filter(None, (banned, *map(settings.find, _BANS)))
+        for entry in given.value
+        if isinstance(entry, token_lists.BannedText) == is_text
+    ]
+    keys, entries = dict.fromkeys(key for key, _ in found), dict.fromkeys(one for _, one in found)
+    return {argument: Given(", ".join(keys), tuple(entries))} if found else {}
 
 
 _PROMPT_PENALTY = Key("encoder_repetition_penalty encoder_rep_pen", off_at(1))
@@ -151,7 +160,11 @@ def rows_of(dialect: Dialect) -> dict[str, TableRow]:
     return {
         "logit_bias": TableRow({}, leading=_biases),
         "phrase_bias": TableRow({"entries": Key("sequence_bias", token_lists.phrase_biases)}),
-        "ban": TableRow({}, leading=_bans),
+        "allow": TableRow(
+            {}, leading=_from(ALLOWED_IDS, lambda ids: {"tokens": ids, "end": False})
+        ),
+        "ban": TableRow({}, leading=lambda settings: _bans(settings, "phrases", is_text=False)),
+        "ban_text": TableRow({}, leading=lambda settings: _bans(settings, "strings", is_text=True)),
         "ban_at_first": TableRow(
             {},
             leading=_from(
@@ -233,12 +246,12 @@ def rows_of(dialect: Dialect) -> dict[str, TableRow]:
 
 # The samplers that still run when `do_sample` is false.
 EDITS = (
-    *("logit_bias", "ban", "min_length", "dry", "no_repeat_ngram"),
+    *("logit_bias", "allow", "ban", "ban_text", "min_length", "dry", "no_repeat_ngram"),
     *("repetition_penalty", "frequency_penalty", "presence_penalty", "phrase_bias"),
     *("ban_at_first", "length_decay", "encoder_repetition_penalty", "encoder_no_repeat_ngram"),
 )
 _KEYS = (
-    *(DO_SAMPLE, SLOPE, _BIASES, _SEND_BANS, *_BANS, _P_LESS, Key(_MIROSTAT_MODE)),
+    *(DO_SAMPLE, SLOPE, _BIASES, _SEND_BANS, *_BANS, ALLOWED_IDS, _P_LESS, Key(_MIROSTAT_MODE)),
     *(_DYNAMIC, _LOW, _HIGH, _MIN, _MAX, _RANGE),
     *(_PROMPT_PENALTY, _PROMPT_NGRAM, _DECAY, _FIRST_BANS),
     *(key for row in rows_of(NATIVE).values() for key in row.keys.values()),

@@ -1,6 +1,7 @@
 """Readers of biases and bans, in the forms that each tool gives them."""
 
 import contextlib
+import dataclasses
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,13 @@ Phrase = str | tuple[float, ...]
 _DIGITS = re.compile(r"\s*-?[0-9]+\s*")  # with a sign it is a wrong id, not text
 _BIASES = "a mapping, or a list of pairs, from token ids or text to finite numbers or false"
 _PHRASES = "a list of strings or of lists of token ids"
+
+
+@dataclasses.dataclass(frozen=True)
+class BannedText:
+    """A string that its tool bans as text, in any case, rather than as a run of tokens."""
+
+    text: str
 
 
 def biases(value: object) -> list[tuple[str | float, float | None]]:
@@ -113,27 +121,41 @@ def id_phrases(value: object) -> list[Phrase]:
 
 
 def single_ids(value: object) -> list[Phrase]:
+    return [(token,) for token in _ids(value)]
+
+
+def allowed_ids(value: object) -> tuple[float, ...] | None:
+    """Read a list of ids. An empty one is off."""
+    return tuple(dict.fromkeys(_ids(value))) or None
+
+
+def _ids(value: object) -> list[float]:
     try:
-        return [(number(item),) for item in items(value)]
+        return [number(item) for item in items(value)]
     except Unreadable:
         raise Unreadable("a list of token ids") from None
 
 
-def banned_lines(value: object) -> list[Phrase]:
-    """SillyTavern's one string of lines, or KoboldCpp's list."""
+def banned_strings(value: object) -> list[Phrase | BannedText]:
+    """Read a list of strings to ban as text. A list of ids among them stays a phrase."""
+    return [BannedText(one) if isinstance(one, str) else one for one in phrases(value)]
+
+
+def banned_lines(value: object) -> list[Phrase | BannedText]:
+    """Read KoboldCpp's list, or SillyTavern's lines, of which only the quoted ones are text."""
     if isinstance(value, str) and isinstance(decoded := json_or_none(value), list):
         value = decoded
     if not isinstance(value, str):
         entries = as_list(value, _PHRASES)
-        return phrases([[entry] if isinstance(entry, int | float) else entry for entry in entries])
-    found: list[Phrase] = []
+        return banned_strings([[one] if isinstance(one, int | float) else one for one in entries])
+    found: list[Phrase | BannedText] = []
     for line in as_list(value.splitlines(), _PHRASES):
         if (ids := _ids_in_brackets(line)) is not None:
             found += [(token,) for token in ids]
         elif bare := line.strip():
             is_quoted = len(bare) > 1 and bare[0] == bare[-1] == '"'
-            found.append(bare[1:-1] if is_quoted else line)
-    return phrases(found)
+            found += banned_strings([bare[1:-1]]) if is_quoted else [line]
+    return found
 
 
 def _ids_in_brackets(text: str) -> list[float] | None:

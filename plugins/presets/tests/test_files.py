@@ -58,7 +58,7 @@ def test_a_second_byte_order_mark(save):
 
 def test_words_in_yaml_stay_words(save):
     path = save("a.yaml", "banned_strings: [no, on, 1:30, 2020-01-01, '7']\nlogit_bias: {7: 1}")
-    expected = "logit_bias({7: 1}) | ban(['no', 'on', '1:30', '2020-01-01', '7'])"
+    expected = "logit_bias({7: 1}) | ban_text(['no', 'on', '1:30', '2020-01-01', '7'])"
     assert load(str(path)) == parse(expected)
 
 

@@ -17,7 +17,6 @@ _CONSTRAINTS = {
 _EDITS = {
     "logit_bias": "logit_bias",
     "bad_words": "ban",
-    "allowed_token_ids": "ban",
     "min_tokens": "min_length",
     "min_new_tokens": "min_length",
 }

@@ -72,6 +72,8 @@ class Front:
     def check_engines_part(self, body: Mapping[str, Any]) -> None:
         """Hold to the policy what the request asks of the engine itself."""
         self.intake.policy.check_names(bodies.samplers_in(body))
+        if body.get("allowed_token_ids"):
+            self.intake.policy.check_allowed_ids()
         # The engine adds it first. An overflow would leave the required chain nothing to choose.
         if self.intake.required and bodies.has_huge_bias(body):
             raise Refusal("On this server, logit_bias takes numbers from -100 to 100.", "forbidden")

@@ -21,7 +21,7 @@ from samplers.errors import Cause, Refusal, SamplerError, is_passing
 from samplers.primitives import GREEDY_BELOW
 from samplers.settings.json_text import check_nesting
 from samplers.settings.lookup import Settings
-from samplers.settings.table import TEMPERATURE
+from samplers.settings.table import ALLOWED_IDS, TEMPERATURE
 from samplers.toolkit.serving.folding import Flat, fold, overlaid, present, server_dialect
 from samplers.toolkit.serving.policy import Policy
 from samplers.toolkit.serving.presets import Presets, Spec
@@ -40,7 +40,8 @@ NEUTRAL: Mapping[str, float] = {
 """The fields, at the values that leave a chain's result alone."""
 
 CONSTRAINTS = "json_schema", "grammar"  # llama.cpp's fields, each named as the rule that it gives
-_BESIDE_CHAIN_TEXT = "logit_bias", "bad_words", "min_tokens"  # as an engine's own fields do
+# These also act beside chain text, as an engine's own fields do.
+_BESIDE_CHAIN_TEXT = "logit_bias", "bad_words", "allowed_token_ids", "min_tokens"
 _MOST_BYTES = 4 * limits.TEXT_BYTES  # of a request's settings, with JSON's escapes
 
 
@@ -130,6 +131,8 @@ class Intake:
     ) -> Admission | None:
         constraints = {name: settings.pop(name) for name in CONSTRAINTS if name in settings}
         self.policy.check_names(constraints)
+        if Settings(settings).find(ALLOWED_IDS):
+            self.policy.check_allowed_ids()
         is_default = takes_default and self._yields_to_default(settings, fields)
         spec = (is_default and self._default) or self.presets.read(settings.pop("samplers", ""))
         has_chain = isinstance(spec.value, Chain) or bool(spec.value)

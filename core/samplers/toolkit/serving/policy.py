@@ -43,6 +43,15 @@ class Policy:
                     "forbidden",
                 )
 
+    def check_allowed_ids(self) -> None:
+        """Refuse the field `allowed_token_ids` if requests may not use it.
+
+        It does the work of `allow`, and configs also know it as `ban`, so either name decides.
+        """
+        self.check_names(name for name in ("allow", "ban") if name in self.forbid)
+        if not self.permits("ban"):
+            self.check_names(["allow"])
+
     def check_cost(self, samplers: Iterable[Sampler], end_tokens: Iterable[int] = ()) -> None:
         """Refuse samplers that cost too much together."""
         if (
