@@ -6,8 +6,10 @@ uses the nudges to tell float32 rounding from a fault. To add a sampler, add its
 under its class name in snake case.
 """
 
+import bisect
 import codecs
 import dataclasses
+import functools
 import hashlib
 import itertools
 import math
@@ -374,6 +376,119 @@ def cite_prompt(s, x, request, nudge):
     x = gaining(x, [*request.prompt, *(end_tokens(request) if s.end else ())], s.boost)
     pairs = itertools.pairwise(request.prompt)
     return gaining(x, [b for a, b in pairs if [a] == [*request.output[-1:]]], s.follow)
+
+
+# Rules on text
+
+SPECIAL_NAMES = "<unk>", "<pad>", "<s>", "</s>"  # for a tokenizer that does not list its own
+PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+UNPRINTABLE = [byte for byte in range(256) if byte not in PRINTABLE]
+GPT2_BYTES = {chr(b): b for b in PRINTABLE} | {chr(256 + n): b for n, b in enumerate(UNPRINTABLE)}
+
+
+@functools.lru_cache(8)
+def token_bytes(tokenizer):
+    """The bytes of each token that has text, read from its name."""
+    vocab, special = tokenizer.get_vocab(), {*getattr(tokenizer, "all_special_ids", ())}
+    is_byte_level = "Ġ" in vocab and "▁" not in vocab
+
+    def read(name):
+        if is_byte_level:
+            return bytes(GPT2_BYTES[character] for character in name)
+        byte = re.fullmatch("<0x(..)>", name)
+        return bytes.fromhex(byte[1]) if byte else name.replace("▁", " ").encode()
+
+    return {t: read(n) for n, t in vocab.items() if t not in special and n not in SPECIAL_NAMES}
+
+
+def written(request):
+    """The bytes of the output since the last token that has no text."""
+    spellings, text = token_bytes(request.tokenizer), b""
+    for token in request.output:
+        text = text + spellings[token] if token in spellings else b""
+    return text
+
+
+@functools.lru_cache(4096)
+def completions(start):
+    """Every character whose UTF-8 begins with these bytes and goes on."""
+    first, last = (
+        search(range(0x110000), start, key=lambda code: utf8_of(code)[: len(start)])
+        for search in (bisect.bisect_left, bisect.bisect_right)
+    )
+    if first == last or utf8_of(first) == start:
+        return ""
+    return "".join(chr(code) for code in range(first, last) if not 0xD800 <= code <= 0xDFFF)
+
+
+def utf8_of(code):
+    return chr(code).encode(errors="surrogatepass")
+
+
+def unfinished(text):
+    """The bytes at the end that may still become a character."""
+    ends = (text[-length:] for length in (1, 2, 3))
+    return next((end for end in ends if end >= b"\xc0" and completions(end)), b"")
+
+
+def punished(s, x, tokens):
+    return without(x, tokens) if s.penalty is None else gaining(x, tokens, -s.penalty)
+
+
+def simply_folded(text):
+    return "".join(next(f for f in (c.casefold(), c.lower(), c) if len(f) == 1) for c in text)
+
+
+@edit
+def ban_text(s, x, request, nudge):
+    fold = simply_folded if s.ignore_case else str
+    before, strings = written(request), [fold(string) for string in s.strings]
+    # A stray byte becomes a lone surrogate, which no string holds.
+    known = len(before.removesuffix(unfinished(before)).decode(errors="surrogateescape"))
+    banned = []
+    for token, own in token_bytes(request.tokenizer).items():
+        text = fold((before + own).decode(errors="surrogateescape"))
+        if any(string in text[max(known + 1 - len(string), 0) :] for string in strings):
+            banned.append(token)
+    return punished(s, x, banned)
+
+
+@functools.lru_cache(256)
+def script_tests(allow, ban):
+    """Two tests: a text has a forbidden character, and only such can finish some bytes."""
+    import regex
+
+    entries = ban if allow is None else (*allow, "Common", "Inherited")
+    listed = "".join(
+        "-".join(f"\\U{int(code, 16):08x}" for code in codes)
+        if (codes := re.findall(r"U\+(\w+)", entry))
+        else f"\\p{{Script={entry}}}"
+        for entry in entries
+    )
+    among, outside = (f"[{listed}]", f"[^{listed}]") if listed else ("(?!)", "(?s).")
+    forbidden, free = map(regex.compile, (among, outside) if allow is None else (outside, among))
+    return forbidden.search, functools.cache(lambda start: not free.search(completions(start)))
+
+
+@edit
+def scripts(s, x, request, nudge):
+    has_forbidden, is_doomed = script_tests(s.allow, s.ban)
+    pending, banned = unfinished(written(request)), []
+    for token, own in token_bytes(request.tokenizer).items():
+        left = unfinished(pending + own)
+        if has_forbidden((pending + own).decode(errors="ignore")) or (left and is_doomed(left)):
+            banned.append(token)
+    return punished(s, x, banned)
+
+
+@edit
+def allow(s, x, request, nudge):
+    return without(x, {*range(len(x))} - {*s.tokens, *(end_tokens(request) if s.end else ())})
+
+
+@edit
+def known_tokens(s, x, request, nudge):
+    return without(x, {*range(len(x))} - {*request.tokenizer.get_vocab().values()})
 
 
 # Conditions, and forcing

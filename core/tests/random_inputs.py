@@ -47,6 +47,17 @@ class Dice(random.Random):
         count = self.choice([1, 2, 5, 30])
         return [self.choice([self.choice(TEXTS), self.ids(2), self.ids(4)]) for _ in range(count)]
 
+    def strings(self):
+        texts = self.sample([*TEXTS, "a", "cx", "ba", "jbl"], self.choice([1, 3, 10]))
+        return [self.choice([text, text, text.upper()]) for text in texts]
+
+    def scripts(self):
+        entries = ["Latin", "Han", "U+0061-U+0063", "U+0080-U+00FF", "U+000A-U+003A"]
+        return {self.choice(["allow", "ban"]): self.sample(entries, self.randint(1, 2))}
+
+    def penalty(self):
+        return self.choice([None, None, self.uniform(0.1, 6)])
+
     def markers(self):
         return [self.choice([self.ids(1), self.ids(2), self.choice(TEXTS)]) for _ in range(3)]
 
@@ -92,6 +103,10 @@ MAKERS = {
     ),
     "logit_bias": lambda d: samplers.LogitBias(d.biases()),
     "ban": lambda d: samplers.Ban(d.phrases()),
+    "ban_text": lambda d: samplers.BanText(d.strings(), d.random() < 0.7, d.penalty()),
+    "scripts": lambda d: samplers.Scripts(**d.scripts(), penalty=d.penalty()),
+    "allow": lambda d: samplers.Allow([*d.ids(6), d.randrange(len(TOKENS))], d.random() < 0.5),
+    "known_tokens": lambda d: samplers.KnownTokens(),
     "min_length": lambda d: samplers.MinLength(d.choice([1, 3, 20, 1000])),
     "top_k": lambda d: samplers.TopK(int(d.log_uniform(1, d.choice([50, 2000, 300_000])))),
     "top_p": lambda d: samplers.TopP(d.share(), d.min_keep()),

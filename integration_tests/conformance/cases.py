@@ -117,7 +117,22 @@ TASKS = [
     Request(f'{FEW} | no_repeat_ngram(2, scope="prompt", protect=["c"])', "aabbcac", 8),
 ]
 
-CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS + CONTROL + TASKS
+FIRST_BYTE = f"when(position(stop=1), logit_bias({{{encode('é')[0]}: 40}}))"
+
+TEXT = [
+    Request(f'{FEW} | ban_text(["AB", "cc", "bca", "the"])', LOOP, 8),
+    Request(f'{FEW} | ban_text(["aa", "B", "cb"], ignore_case=False, penalty=3)', LOOP, 8),
+    Request(f'{FIRST_BYTE} | ban_text(["É"])', max_tokens=3),
+    Request('scripts(allow=["Greek"])', max_tokens=6),
+    Request(f'{FIRST_BYTE} | scripts(ban=["Latin", "U+0030-U+0039"], penalty=2)', max_tokens=4),
+    Request(f'ban_text(["a", "-"]) | {REGEX}', max_tokens=7),  # the grammar wins for "-"
+    Request("allow([40, 41, 42])"),
+    Request("allow([40, 41, 42], end=False)"),
+    # The model has no padding, so this shows only that `known_tokens` runs and drops no real token.
+    Request("when(position(1), known_tokens() | temperature(2))"),
+]
+
+CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS + CONTROL + TASKS + TEXT
 
 # These run with and without loggers. Each has a seed, and a prompt by which its records are found.
 TRACED = [

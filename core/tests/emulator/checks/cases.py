@@ -2,11 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 from unittest import mock
 
 import numpy as np
 import pydantic
 import torch
+from tokenizers import Tokenizer, decoders, models
 
 import emulator
 import oracle
@@ -24,25 +27,37 @@ CHAIN_A = "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)"
 EDITS = (
     "repetition_penalty(1.3) | frequency_penalty(0.01) | dry(0.8, breakers=[]) | no_repeat_ngram(4)"
 )
+TEXT = 'ban_text(["ab", "Я中", "bяa"]) | scripts(ban=["Han"], penalty=2)'
+FEW = 'allow([0, 5, 6, 40, 1030, 1500]) | ban_text(["aa", "b"], penalty=1)'
 
 # A chain, its kind of row, and the share of the tokens that a mask allows it.
 MIXED = [
     (CHAIN_A, "peaked", None),
-    (f"{EDITS} | top_p(0.95)", "flat", 0.6),
+    (f"{EDITS} | {TEXT} | top_p(0.95)", "flat", 0.6),
     ("dry(1, breakers=[[2], [4, 5]]) | logit_bias({1: 2, 1500: -1}) | eta(0.01)", "nan", None),
     ("ban([[1], [2, 6]]) | min_length(999) | typical(0.8, 3) | top_k(9)", "ascending", None),
     ("top_k(1800) | presence_penalty(1) | top_n_sigma(2) | p_less()", "tied", 0.9),
-    ("top_h(0.7) | dynamic_temperature(0.5, 2)", "flat", None),
+    ("known_tokens() | top_h(0.7) | dynamic_temperature(0.5, 2)", "flat", None),
     ("xtc(1, 0.001, protect=[0, 1]) | quadratic_smoothing(0.3) | top_p(0.9)", "descending", None),
     ("top_k(30) | xtc(1, 0.02, 2) | temperature(0)", "masked", None),
     ("temperature(1.5) | mirostat(6)", "outlier", 0.5),
-    ("min_p(0.01, 5) | adaptive_p(0.05)", "periodic", None),
+    (f"{FEW} | min_p(0.01, 5) | adaptive_p(0.05)", "periodic", None),
     ("repetition_penalty(2) | top_p(0.5)", "infinite", None),
     ("top_k(40) | top_p(0.5)", "constant", 0.99),
     ("temperature(2)", "dead where allowed", 0.5),
     ("when(inside([[1]], [[2, 2]]), top_k(3), length_bias(0.1)) | stop_loops(9, 2)", "flat", None),
     ("phrase_bias([[[4], 2], [[5, 1500], 1]]) | when(position(9), force([7, 1500]))", "flat", 0.9),
 ]
+
+
+@functools.cache
+def tokenizer():
+    """Return one with 1,600 short words. It is a bare Rust one, since transformers loads slowly."""
+    runs = (itertools.product("abя中", repeat=length) for length in range(1, 7))
+    words = ["".join(letters) for letters in itertools.islice(itertools.chain(*runs), 1600)]
+    rust = Tokenizer(models.BPE({word: token for token, word in enumerate(words)}, []))
+    rust.decoder = decoders.Fuse()
+    return rust
 
 
 class _Fixed(Follower):
@@ -93,12 +108,12 @@ def history(dice, vocab, length):
     return [*tokens, *tokens[2:8]]
 
 
-def case(chain, kind, vocab, share=None, *, length=60, seed=0):
+def case(chain, kind, vocab, share=None, *, length=60, seed=0, tokenizer=None):
     dice = random_inputs.Dice(f"{chain} {kind} {seed}")
     row = random_inputs.row(dice, kind if kind in random_inputs.ROWS else "flat", vocab)
     tokens, split = history(dice, vocab, length), length // 3
     request = oracle.Request(
-        parse(chain), tokens[:split], tokens[split:], dice.getrandbits(63), end_tokens=[END_TOKEN]
+        parse(chain), tokens[:split], tokens[split:], dice.getrandbits(63), tokenizer, [END_TOKEN]
     )
     mask = None if share is None else RandomMask(vocab, share, request.seed)
     if kind == "infinite":
@@ -110,7 +125,10 @@ def case(chain, kind, vocab, share=None, *, length=60, seed=0):
 
 def mixed(vocab, seed=0):
     """Every primitive that the kernel has, and masks."""
-    return [case(chain, kind, vocab, share, seed=seed) for chain, kind, share in MIXED]
+    return [
+        case(chain, kind, vocab, share, seed=seed, tokenizer=tokenizer())
+        for chain, kind, share in MIXED
+    ]
 
 
 def batch_of(cases, backend="cuda"):
