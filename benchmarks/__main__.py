@@ -24,6 +24,7 @@ from benchmarks.parts import (
     scale,
     startup,
     step,
+    text,
     threads,
     trtllm,
     truncation,
@@ -35,7 +36,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, scale, startup, repeats, add),
-        *(churn, control, fairness, host, vllm, grammars, trtllm, mlx),
+        *(churn, control, text, fairness, host, vllm, grammars, trtllm, mlx),
     )
 }
 

@@ -125,6 +125,16 @@ LISTS: dict[str, Callable[[Random, int], str]] = {
     "biased phrases": lambda rng, n: _call("phrase_bias", [[w, 1] for w in _words(rng, n, 60)]),
     "protected ids": lambda rng, n: _call("xtc", 1, protect=_ids(rng, n)),
     "banned words": lambda rng, n: _call("ban", _words(rng, n, 60)),
+    "banned strings": lambda rng, n: _call("ban_text", _words(rng, n, 24, "etaoinsk ")),
+    "banned strings that end in spaces": lambda rng, n: _call(
+        "ban_text", [word + " " * rng.randrange(1, 120) for word in _words(rng, n, 4)]
+    ),
+    "banned strings that all match": lambda rng, n: _call(
+        "ban_text", [" " * (k % 99 + 1) + word for k, word in enumerate(_words(rng, n, 1))]
+    ),
+    "lists of scripts": lambda rng, n: " | ".join(
+        _call("scripts", ["Han", f"U+{rng.getrandbits(16):X}"]) for _ in range(n)
+    ),
     "biased texts": lambda rng, n: _call(
         "logit_bias", dict.fromkeys(_words(rng, n, 900, "a b,"), 1)
     ),

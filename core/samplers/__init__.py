@@ -16,12 +16,15 @@ from samplers.rules.penalties import FrequencyPenalty, PresencePenalty, Repetiti
 from samplers.rules.repeats import Dry, NoRepeatNgram
 from samplers.rules.reshaping import DynamicTemperature, QuadraticSmoothing, Temperature
 from samplers.rules.tasks import CitePrompt, LengthBias, LengthDecay, PhraseBias
+from samplers.rules.text import Allow, BanText, KnownTokens, Scripts
 from samplers.rules.truncation import TailFree, TopH, TopK, TopP, Typical, Xtc
 from samplers.vocabulary import Vocabulary
 
 __all__ = [
     "AdaptiveP",
+    "Allow",
     "Ban",
+    "BanText",
     "Batch",
     "Chain",
     "ChainLike",
@@ -37,6 +40,7 @@ __all__ = [
     "FrequencyPenalty",
     "History",
     "Inside",
+    "KnownTokens",
     "LengthBias",
     "LengthDecay",
     "LogitBias",
@@ -54,6 +58,7 @@ __all__ = [
     "RepetitionPenalty",
     "Sampler",
     "SamplerError",
+    "Scripts",
     "StopLoops",
     "TailFree",
     "Temperature",

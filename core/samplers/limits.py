@@ -12,6 +12,9 @@ MARKERS = 16  # that open a block, or that close one
 FORCED = 256  # tokens in a forced text
 PERIOD = 4096  # tokens in one turn of a loop
 RANKED = 128  # tokens among which `KeepEntropy` chooses
+BANNED_STRINGS, BANNED_BYTES = 4096, 128  # in a `ban_text`, and in each of its strings
+SCRIPTS = 256  # names and ranges in a `scripts`
+ALLOWED_IDS = 2**24  # an `allow` has a bit for each id up to its highest
 CALL_WINDOW = 4096  # tokens that a `Call` is shown
 INTEGER = 2**31 - 1
 

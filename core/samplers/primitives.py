@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers import limits
+from samplers.filter_tables import FilterTable
 
 __all__ = [
     "Age",
@@ -81,6 +82,7 @@ class Holds(enum.Enum):
     PHRASES = enum.auto()
     BREAKERS = enum.auto()
     SPLITS = enum.auto()
+    TABLE = enum.auto()
 
 
 TokenIds = Sequence[int] | NDArray[np.int64]
@@ -201,6 +203,19 @@ class BiasPhrases(Edit):
 
     phrases: _Phrases
     amounts: Annotated[Sequence[float], Holds.NUMBERS]
+
+
+@dataclass(frozen=True)
+class Filter(Edit):
+    """Drop the tokens that `table` chooses for the end of the output, unless none would live.
+
+    With a `penalty` they lose that much instead. `chooses_rest` adds the ids past the table's bits.
+    """
+
+    table: Annotated[FilterTable, Holds.TABLE]
+    penalty: _NonNegative = 0.0
+    chooses_rest: _Flag = False
+    output_only = True
 
 
 class Test(Primitive):
@@ -553,6 +568,7 @@ class Kind(enum.IntEnum):
     BAN = enum.auto()
     BIAS_PHRASES = enum.auto()
     RAMP = enum.auto()
+    FILTER = enum.auto()
     FLOOR = enum.auto()
     KEEP_BEST = enum.auto()
     KEEP_MASS = enum.auto()
@@ -579,6 +595,7 @@ KINDS: Mapping[Any, Kind] = {
     Ban: Kind.BAN,
     BiasPhrases: Kind.BIAS_PHRASES,
     Ramp: Kind.RAMP,
+    Filter: Kind.FILTER,
     Floor: Kind.FLOOR,
     KeepBest: Kind.KEEP_BEST,
     KeepMass: Kind.KEEP_MASS,

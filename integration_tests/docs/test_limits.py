@@ -159,6 +159,16 @@ CHAINS = {
         lambda n: parse(f"force({[1] * n})"),
         lambda n: added(f"force('{'a' * n}')"),
     ),
+    ("Strings in a `ban_text`", "4,096"): parsing(
+        "up to 4,096 strings", lambda n: f"ban_text({['a'] * n})"
+    ),
+    ("Bytes in a string of a `ban_text`", "128"): parsing(
+        "1 to 128 bytes", lambda n: f"ban_text(['é{'a' * (n - 2)}'])"
+    ),
+    ("Names and ranges in a `scripts`", "256"): parsing(
+        "up to 256 script", lambda n: f"scripts({['Han'] * n})"
+    ),
+    ("A token id in `allow`", "16,777,215"): parsing("each below", "allow([{}])".format),
     ("The period of a loop", "4,096"): parsing("to 4096", "stop_loops({})".format),
     ("Token ids and other integers", "2,147,483,647"): parsing(
         "must be", "top_k({})".format, "dry(1, window={})".format, "ban([[{}]])".format

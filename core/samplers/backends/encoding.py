@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from samplers import primitives
+from samplers.arrays import NUMPY
 from samplers.backends.token_sets import sorted_set, tabulate
+from samplers.filter_tables import PackedLists
 from samplers.primitives import KINDS, Holds, constraints
 
 UNBOUNDED = 2**62  # stands for None
@@ -33,9 +35,10 @@ _FIELDS: dict[Any, dict[str, str]] = {
 # lists of ids lie at `ids[lists:]`, led by their bounds, and its floats at `floats[first:last]`.
 # Its tests follow it, and if those of a gate fail, so many records are skipped as `skip` says.
 # `occurrence` numbers a `Ceiling`'s random stream, or an `Age`'s set of markers.
+# A `Filter`'s tables are large and shared, so its record has only their addresses.
 STEP = np.dtype(
     [(name, "i8") for name in ("kind", "needs", "occurrence", "lists", "first", "last")]
-    + [(name, "i8") for name in ("test_count", "skip", "open_count")]
+    + [(name, "i8") for name in ("test_count", "skip", "open_count", "table", "spellings")]
     + list({name: dtype for fields in _FIELDS.values() for name, dtype in fields.items()}.items())
 )
 
@@ -56,7 +59,11 @@ class Code(NamedTuple):
     floats: NDArray[np.float64]
 
 
-def encode(steps: Sequence[Any], earlier_ceilings: int) -> Code:
+def encode(
+    steps: Sequence[Any],
+    earlier_ceilings: int,
+    address_of: Callable[[PackedLists], int] = lambda lists: NUMPY.address(lists.packed),
+) -> Code:
     """Return a record for each step, with the ids and floats of their lists end to end."""
     laid_out = list(_laid_out(steps, earlier_ceilings))
     records = np.zeros(len(laid_out), STEP)
@@ -76,6 +83,9 @@ def encode(steps: Sequence[Any], earlier_ceilings: int) -> Code:
             key = len(step.opens), *map(tuple, lists)
             record["open_count"] = len(step.opens)
             record["occurrence"] = markers.setdefault(key, len(markers))
+        if isinstance(step, primitives.Filter):
+            record["table"] = address_of(step.table)
+            record["spellings"] = address_of(step.table.spellings) if step.table.spellings else 0
         ids += _with_bounds(lists)
         floats.extend(numbers)
         record["last"] = len(floats)

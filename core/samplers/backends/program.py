@@ -11,6 +11,7 @@ import numpy as np
 
 from samplers import limits
 from samplers import primitives as p
+from samplers.filter_tables import LONGEST_SYMBOL
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,6 +78,8 @@ def reach_of(step: p.Primitive) -> int:
         case p.Age() if len(step.opens):
             below = limits.INTEGER if step.below is None else step.below
             return min(below + limits.SEQUENCE, limits.INTEGER)
+        case p.Filter():
+            return LONGEST_SYMBOL * step.table.depth
         case p.Loop():
             return step.span
         case p.Gate():

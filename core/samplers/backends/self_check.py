@@ -15,6 +15,7 @@ from samplers.backends.program import Program
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import Workspace
 from samplers.errors import SamplerError, raise_if_out_of_memory
+from samplers.filter_tables import FilterTable, Spellings, symbol_of
 from samplers.history import History, HistoryChecker
 
 # The programs are short, so that no step hides a fault in an earlier one.
@@ -32,11 +33,14 @@ PROGRAMS: list[tuple[p.Primitive, ...]] = [
     (p.DrawNearProbability(start=0.1, target=0.1, rate=0.1),),
 ]
 _SINCE_1 = p.Age(opens=[[1]], closes=[[2, 2]])
+_ABC = Spellings([range(4), [*b"abc"], [2, 1, 0], [], []])
+_AFTER_BC = [[0, 2], [symbol_of(b"c"), symbol_of(b"b")], [0, 1], [1], [3]]
 # `triton` has no kernels for these.
 CONTROL_PROGRAMS: list[tuple[p.Primitive, ...]] = [
     (p.Gate([_SINCE_1], [p.Scale(2)], [p.KeepBest(2)]), p.Gate([p.Loop(1, 9, 2)], [p.KeepBest(3)])),
     (p.Force([2, 4], tests=[_SINCE_1]), p.Scale(2)),
     (p.Ramp([3], amount=0.5, growth=0.1, since=_SINCE_1), p.BiasPhrases([[2, 4], [4]], [1, 2])),
+    (p.Filter(FilterTable(np.arange(99) % 4 == 3, _AFTER_BC, _ABC)),),
 ]
 _LEADS = (5, 4.5, 3.75, 3, 2.5)  # of the first tokens, over all the others together
 

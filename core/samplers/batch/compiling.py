@@ -25,6 +25,7 @@ from samplers.primitives import (
     Ceiling,
     Cut,
     Draw,
+    Filter,
     Force,
     HistoryEdit,
     Map,
@@ -138,10 +139,9 @@ def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> 
         caches.recent.discard(key)
         caches.in_use[key] = compiled
     else:
-        size += (
-            _BYTES_PER_STEP * len([*flattened(program.steps)])
-            + _BYTES_PER_ENTRY * program.list_entries
-        )
+        steps = [*flattened(program.steps)]
+        size += _BYTES_PER_STEP * len(steps) + _BYTES_PER_ENTRY * program.list_entries
+        size += sum(step.table.packed.nbytes for step in steps if isinstance(step, Filter))
         caches.recent.put(key, compiled, size)
     return compiled
 
@@ -160,6 +160,8 @@ def _caches_of(tokenizer: Any) -> _Caches:
 
 
 def _reads_tokens(step: Primitive) -> bool:
+    if isinstance(step, Filter):
+        return step.table.depth > 0
     if isinstance(step, Ban):
         return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
     return isinstance(step, HistoryEdit | Draw | BiasPhrases | Test | Force) or _reads_prompt(step)

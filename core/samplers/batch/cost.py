@@ -19,6 +19,7 @@ from samplers import limits
 from samplers import primitives as p
 from samplers.backends.program import list_entries_of, reach_of
 from samplers.chain import Sampler
+from samplers.filter_tables import StandInTable
 from samplers.vocabulary import StandInVocabulary
 
 _HISTORY = 128 * 1024
@@ -29,6 +30,7 @@ _STEPS: dict[type, float] = {
     p.Ban: 2,
     p.BiasPhrases: 0.1,
     p.Ramp: 0.1,
+    p.Filter: 2,
     p.Force: 1,
     p.BanRepeats: 2,
     p.Floor: 1.5,
@@ -49,6 +51,7 @@ _WHOLE_HISTORY: dict[type, float] = {p.PenalizeSeen: 11, p.PenalizeRepeats: 18, 
 _LIST_ENTRY: dict[type, float] = {p.PenalizeRepeats: 1e-3, p.Ban: 5e-4, p.BiasPhrases: 5e-4}
 _OTHER_LIST_ENTRY = 1e-4
 _LOOP_CELL, _MARKER_TOKEN = 1e-5, 0.25
+_TEXT_KEYS = 12  # the keys that match at once can name a few times the whole vocabulary
 
 # Preparing a chain happens once, so ten times as long counts for a point. These are microseconds.
 _MICROSECONDS_PER_POINT = 450
@@ -83,6 +86,8 @@ def estimate(samplers: Iterable[Sampler], end_tokens: Iterable[int] = ()) -> Cos
         for one in own:
             steps[name] += _step_points(one, is_narrow)
             is_narrow |= isinstance(one, p.KeepBest) and one.count <= _FEW
+        tables = (getattr(one, "table", None) for one in p.flattened(own))
+        meter.microseconds += sum(t.microseconds for t in tables if isinstance(t, StandInTable))
         preparations[name] = preparations.get(name, 0) + meter.microseconds
         lowered += own
     step = _ROW + _STAGE * len(p.stages(lowered)) + sum(steps.values())
@@ -106,6 +111,7 @@ def _step_points(step: p.Primitive, is_narrow: bool) -> float:
     kind, min_keep = type(step), getattr(step, "min_keep", 1)
     points = _NARROW_CURVATURE if is_narrow and kind is p.KeepCurvature else _STEPS.get(kind, 0)
     points += _test_points(step.since, 1) if isinstance(step, p.Ramp) else 0
+    points += _TEXT_KEYS if isinstance(step, p.Filter) and step.table.depth > 1 else 0
     points += _MIN_KEEP if min_keep > _FEW else 2 * (min_keep > 1)
     points += _WHOLE_HISTORY.get(kind, 0) * min(reach_of(step) / _HISTORY, 1)
     return points + _LIST_ENTRY.get(kind, _OTHER_LIST_ENTRY) * list_entries_of(step)

@@ -13,6 +13,7 @@ import numpy as np
 
 from samplers import limits
 from samplers.errors import SamplerError, quote
+from samplers.filter_tables import FilterTable
 from samplers.primitives import (
     KINDS,
     Age,
@@ -115,6 +116,7 @@ def _test_for(constraint: Constraint) -> _Test:
             "token ids in order, with a count for each",
             lambda pair: _are_ids(pair.tokens) and len(pair.tokens) == len(pair.lacking),
         ),
+        Holds.TABLE: _Test("a FilterTable", lambda table: isinstance(table, FilterTable)),
         Holds.DISTINCT_IDS: _Test(
             "a list of token ids, none of them twice",
             lambda tokens: _are_ids(tokens) and len(np.unique(tokens)) == len(tokens),

@@ -13,6 +13,7 @@ from samplers.rules import (
     repeats,
     reshaping,
     tasks,
+    text,
     truncation,
 )
 
@@ -22,6 +23,10 @@ def register_samplers(register: Callable[..., None]) -> None:
     for sampler in (
         listed.LogitBias,
         listed.Ban,
+        text.BanText,
+        text.Scripts,
+        text.Allow,
+        text.KnownTokens,
         listed.MinLength,
         penalties.RepetitionPenalty,
         penalties.FrequencyPenalty,

@@ -12,6 +12,7 @@ from samplers.backends.array.arguments import FLOAT32_MAX, FLOAT32_TINY, Argumen
 from samplers.backends.array.breakers import BreakerSearch
 from samplers.backends.array.context import Context, Window
 from samplers.backends.array.control import ages
+from samplers.backends.array.filters import chosen_tokens
 from samplers.backends.array.lists import Listed, end_to_end, newest_first
 from samplers.primitives import LARGEST_RAMP
 
@@ -79,6 +80,13 @@ def ramp(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     share = xp.expm1(xp.clip(n * args.floats("growth"), None, _LARGEST_EXPONENT))
     change = _within_a_ramp(xp, args.floats("amount") * steady) + _within_a_ramp(xp, abs(x) * share)
     return _edit(xp, x, listed.mask(xp, x) & acts, x + _within_a_ramp(xp, change))
+
+
+def filter_tokens(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
+    chosen = chosen_tokens(xp, x, args, context)
+    if args.are_all("penalty", 0):
+        return _drop(xp, x, chosen)
+    return _edit(xp, x, chosen, x - args.floats("penalty"))
 
 
 def _within_a_ramp(xp: Ops, change: Array) -> Array:

@@ -30,6 +30,7 @@ _FUNCTIONS: dict[type, _Function] = {
     primitives.Ban: edits.ban,
     primitives.BiasPhrases: edits.bias_phrases,
     primitives.Ramp: edits.ramp,
+    primitives.Filter: edits.filter_tokens,
     primitives.Floor: cuts.floor,
     primitives.KeepBest: cuts.keep_best,
     primitives.KeepMass: cuts.keep_mass,

@@ -207,6 +207,8 @@ def _kind_of(step: p.Primitive) -> Any:
             return p.Force, step.is_choice, id(step.splits), _shape_of(step.tests)
         case p.Ramp():
             return p.Ramp, _shape_of(step.tests)
+        case p.Filter():
+            return p.Filter, id(step.table), step.penalty == 0
         case p.Age():
             return p.Age, len(step.opens) > 0
     return type(step)
@@ -227,4 +229,6 @@ def _compared_cells(step: p.Primitive) -> int:
             return min(step.max_period * (step.span + limits.FORCED), LOOP_CELLS)
         case p.Force():
             return len(step.tokens) ** 2
+        case p.Filter():
+            return len(step.table.packed)
     return 0

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samplers.backends.cpu import control, cuts, edits, feedback, maps, ranked
+from samplers.backends.cpu import control, cuts, edits, feedback, filters, maps, ranked
 from samplers.backends.cpu.bounded import read_bounded
 from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.control import Past
@@ -98,6 +98,8 @@ def _edit(row: Row, code: Code, number: int, past: Past) -> None:
         edits.ban(row, tokens, lists)
     elif step.kind == Kind.BIAS_PHRASES:
         edits.bias_phrases(row, tokens, lists, floats)
+    elif step.kind == Kind.FILTER:
+        filters.filter_tokens(row, step, tokens[max(len(tokens) - position, 0) :])
     elif step.kind == Kind.RAMP:
         since = code.steps[number + 1]
         age = control.age_of(code, since, past, _NOW)

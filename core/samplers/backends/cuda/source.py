@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from samplers import limits, primitives
+from samplers import filter_tables, limits, primitives
 from samplers.backends import draw_state, encoding, interface, randomness
 from samplers.backends.cuda import launch
 from samplers.primitives import KINDS, Edit, Kind
@@ -46,6 +46,8 @@ def _generated(dtype: str, is_aligned: bool) -> str:
         **_named(encoding, "SINGLES LONGEST_REST SECOND_TOKENS FIRST_SETS RESTS"),
         **_named(encoding, "TEXT SPLIT_TOKENS LACKING"),
         **_named(primitives, "LONGEST_WAIT"),
+        **_named(filter_tables, "LONGEST_SYMBOL BYTE_STARTS BYTES BY_TEXT CASED FOLDED BITS"),
+        **_named(filter_tables, "KEY_STARTS KEY_SYMBOLS SPAN_STARTS SPAN_FIRSTS SPAN_ENDS"),
     }
     doubles = {
         **_named(primitives, "GREEDY_BELOW NEAR_SHARPNESS NEAR_WIDTH LARGEST_RAMP"),

@@ -19,6 +19,8 @@ from samplers.backends.cuda.source import SHARED_TOKENS
 from samplers.backends.encoding import encode
 from samplers.backends.interface import Entry
 from samplers.backends.program import Program, reach_of
+from samplers.backends.shared_tables import on_device
+from samplers.filter_tables import PackedLists
 
 _JOB_WORDS = ctypes.sizeof(Job) // 8
 _JOB_END = struct.Struct("4i")  # the key, the ring and the slot. ctypes takes ten times as long
@@ -35,7 +37,7 @@ class Needs(NamedTuple):
 
 
 class _Loaded(NamedTuple):
-    image: Array  # held because the job points into it
+    arrays: list[Array]  # held because the job points into them
     job_start: bytes  # a `Job`, up to its key
     needs: Needs
 
@@ -90,7 +92,13 @@ class Table:
         self.forget_changes()
 
     def _load(self, program: Program) -> _Loaded:
-        steps, ids, floats = encode(program.steps, program.earlier_ceilings)
+        tables = []
+
+        def address_of(lists: PackedLists) -> int:
+            tables.append(on_device(self._xp, lists, _upload_lists))
+            return tables[-1].data_ptr()
+
+        steps, ids, floats = encode(program.steps, program.earlier_ceilings, address_of)
         floats = floats.clip(-_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
         parts = steps.tobytes(), floats.tobytes(), ids.clip(-1, limits.INTEGER).astype(np.int32)
         image = self._xp.upload(np.frombuffer(b"".join(parts), np.uint8))  # type: ignore[arg-type]
@@ -99,8 +107,12 @@ class Table:
         reading_prompt = (step for step in program.steps if not getattr(step, "output_only", False))
         reaches = program.reach, max(map(reach_of, reading_prompt), default=0)
         job = Job(*places, len(steps), *reaches, program.greedy)
-        loaded = _Loaded(image, bytes(job)[: Job.key.offset], _needs_of(program))
+        loaded = _Loaded([image, *tables], bytes(job)[: Job.key.offset], _needs_of(program))
         return self._programs.setdefault(program, loaded)
+
+
+def _upload_lists(xp: Ops, lists: PackedLists) -> Array:
+    return xp.upload(lists.packed)
 
 
 def _needs_of(program: Program) -> Needs:

@@ -1,6 +1,7 @@
 // The primitives that change the logits of a few tokens, without reading the row.
 #pragma once
 #include "control.cuh"
+#include "filter.cuh"
 #include "marks.cuh"
 
 // Returns the end of the history that a step reads.
@@ -203,6 +204,8 @@ CALLED void edit(const Step& step) {
         bias_phrases(step);
     } else if (step.kind == RAMP) {
         ramp(step);
+    } else if (step.kind == FILTER) {
+        filter_tokens(step);
     } else if (step.kind == BIAS) {
         add_biases(step);
     } else if (step.kind == BAN && larger<i64>(row().position, 0) < step.until) {

@@ -71,8 +71,8 @@ INLINE void change_marked(const Targets& targets, Change change) {
     change_targets(targets, take_mark, change);
 }
 
-// Returns whether some live token has no mark. A thread stops at the first that it finds.
-CALLED bool has_unmarked_token() {
+// Returns whether some live token passes a test. A thread stops at the first that it finds.
+template <class Passes> INLINE bool has_live_token(Passes passes) {
     Array<float> values = float_array();
     bool is_found = false;
     for_each_slice([&](int first, const float&) {
@@ -83,11 +83,15 @@ CALLED bool has_unmarked_token() {
             if (slice.values[place] > -INF) live |= 1u << place;
         }
         for (; live && !is_found; live &= live - 1) {
-            is_found = *mark_of(first + offset_of(lowest_set_bit(live))) == 0;
+            is_found = passes(first + offset_of(lowest_set_bit(live)));
         }
     });
     block_barrier();
     return max_over(TEAM, is_found);
+}
+
+CALLED bool has_unmarked_token() {
+    return has_live_token([](int token) { return *mark_of(token) == 0; });
 }
 
 // Drops the targets, unless no other token is live.
