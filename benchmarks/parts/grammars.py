@@ -1,6 +1,9 @@
-"""A step under a JSON Schema, and applying its masks."""
+"""A step under a JSON Schema, applying its masks, and the first mask of a long choice."""
 
 import json
+import random
+import statistics
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +19,7 @@ from benchmarks import report, workloads
 from benchmarks.cases import CASES, MEDIUM, Options, batch_of
 from benchmarks.timing import Arena, Contender
 from samplers.primitives import Follower, Mask
-from samplers_grammars import JsonSchema
+from samplers_grammars import Choice, JsonSchema
 
 _WIZARD = {
     "name": "Hermione Jean Granger",
@@ -28,6 +31,7 @@ _WIZARD = {
 }
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _CHAINS = CASES[0].text, "min_p(0.05) | temperature(1.2)"
+_NAMES = 50_000
 
 
 def run(options: Options) -> Iterator[str]:
@@ -68,6 +72,7 @@ def run(options: Options) -> Iterator[str]:
         rows,
     )
     yield _applying(engine.masks, Arena(MEDIUM, options.rounds), options.backend)
+    yield _long_choice(options.backend)
 
 
 def _schema_of(value: object) -> dict:
@@ -176,4 +181,29 @@ def _applying(masks: np.ndarray, arena: Arena, backend: str) -> str:
                 report.at_least(seconds["float"] / seconds["ours"], 20),
             ]
         ],
+    )
+
+
+def _long_choice(backend: str) -> str:
+    rows = []
+    for tokenizer in workloads.tokenizer(), workloads.large_tokenizer():
+        words = sorted(word for word in tokenizer.get_vocab() if word.isascii() and word.isalpha())
+        dice, logits = random.Random(0), np.zeros((1, len(tokenizer)), np.float32)
+        seconds = []
+        for _ in range(6):  # a new list each time, so that no cache serves it
+            names = [" ".join(dice.sample(words, 2)).title() for _ in range(_NAMES)]
+            batch, row = samplers.Batch(tokenizer, backend), logits.copy()
+            start = time.perf_counter()
+            batch.add(0, Choice(names))
+            batch.process(row)
+            seconds.append(time.perf_counter() - start)
+        later = report.at_most(statistics.median(seconds[1:]), 1)
+        rows.append([f"{len(tokenizer):,}", later, report.number(seconds[0])])
+    return report.table(
+        f"The first mask of a choice of {_NAMES:,} names",
+        "From a list of two-word names to processed logits, the median of five lists. A "
+        "tokenizer's first long choice also builds its tables, and reads the tokenizer if no "
+        "grammar has yet.",
+        ["Tokens", "Seconds", "The tokenizer's first"],
+        rows,
     )

@@ -9,6 +9,7 @@ import regex
 import samplers
 
 from . import tokens
+from .driver import Request
 
 SCHEMA = (
     'json_schema({"type": "object", "properties": {"ok": {"type": "boolean"}, '
@@ -19,8 +20,25 @@ REGEX = 'regex("[a-z]{2,4}-[0-9]+")'
 CHOICE = 'choice(["no", "not", "thé", "the inner"])'
 LARK = r"""grammar("start: item\nitem: /[a-c]/ | \"(\" item item \")\"")"""
 AFTER_TOKEN = 'choice(["yes", "no"], after="</think>")'
-AFTER_TEXT = 'regex("[0-9]{2}", after=".")'  # the token ".\n" would run past this marker
+AFTER_TEXT = 'regex("[0-9]{2}", after=".")'  # the token ".\n" runs on into white space
+QUOTE = 'quote("an inner ear")'
+TAGS = (
+    'tags([{"begin": "<tool_call>f", "schema": {"type": "boolean"}, "end": "</tool_call>"}], '
+    '["<tool_call>"])'
+)
 
+MORE_GRAMMARS = [
+    Request(f'{QUOTE} | logit_bias({{"a": 12, " ": 12}})', max_tokens=12),
+    Request(f'{TAGS} | logit_bias({{"<tool_call>": 30, "</tool_call>": 15}})', max_tokens=12),
+]
+
+# One character of well-formed UTF-8, from table 3-7 of the Unicode standard.
+_CHARACTER = (
+    r"[\x00-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|[\xe1-\xec\xee\xef][\x80-\xbf]"
+    r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf]"
+)
+_FREE = f"(?:(?!<tool_call>)(?:{_CHARACTER}))*"
+_GAP = r"[ \t\r\n]{0,8}"
 _PATTERNS = {
     SCHEMA: r'\{"ok": (true|false), "n": (8|9|10|11|12)\}',
     REGEX: "[a-z]{2,4}-[0-9]+",
@@ -28,6 +46,8 @@ _PATTERNS = {
     LARK: r"([abc]|\((?1)(?1)\))",
     AFTER_TOKEN: "yes|no",
     AFTER_TEXT: "[0-9][0-9]",
+    QUOTE: "|(an)? ?|(an )?inner ?| inner ?|((an)? )?inner ear| ?ear",
+    TAGS: f"{_FREE}(?:<tool_call>f(?:true|false)</tool_call>{_FREE})*",
 }
 _BY_RULE = {rule: pattern for text, pattern in _PATTERNS.items() for rule in samplers.parse(text)}
 _SPELLINGS = [
@@ -47,6 +67,7 @@ def masked(grammar, output, raw):
         return raw
     text = b"".join(_SPELLINGS[token] for token in output)
     allowed = [_matches(grammar, text + spelling, partial=True) for spelling in _SPELLINGS]
+    allowed[tokens.PAD] = allowed[tokens.START] = _is_waiting(grammar, text)
     allowed[tokens.END] = _matches(grammar, text, partial=False)
     return np.where(allowed, raw, -np.inf)
 
@@ -60,9 +81,15 @@ def readings(row):
     return [row, np.where(np.arange(len(row)) == longest, row, -np.inf)]
 
 
+def _is_waiting(grammar, text):
+    return grammar.after is not None and grammar.after.encode() not in text
+
+
 def _matches(grammar, text, partial):
+    pattern = _BY_RULE[grammar]
     if grammar.after is not None:
         _, marker, text = text.partition(grammar.after.encode())
         if not marker:
             return partial
-    return bool(regex.fullmatch(_BY_RULE[grammar].encode(), text, partial=partial))
+        pattern = f"{_GAP}(?:{pattern})"
+    return bool(regex.fullmatch(pattern.encode(), text, partial=partial))

@@ -43,7 +43,10 @@ class Chain(Spelled):
         for budget, count in spent.items():
             _check_limit(budget.counts, count, budget.most)
         self._text = " | ".join(map(str, self))
-        _check_limit("bytes of text", len(self._text.encode()), limits.TEXT_BYTES)
+        # A sampler that every server refuses, such as a long choice, has limits of its own.
+        bounded = [sampler for sampler in self if not getattr(sampler, "is_local_only", False)]
+        text = self._text if len(bounded) == len(self) else " | ".join(map(str, bounded))
+        _check_limit("bytes of text", len(text.encode()), limits.TEXT_BYTES)
         outline = lower(self, StandInVocabulary())
         _check_limit(_STAGES, len(stages(outline)), limits.STAGES)
         self._has_memory = any(isinstance(step, Draw) for step in outline)

@@ -1,5 +1,5 @@
-"""Structured output as samplers: JSON Schema, regular expressions, choices and Lark grammars."""
+"""Structured output as samplers: JSON Schema, patterns, choices, grammars and tool calls."""
 
-from samplers_grammars.rules import Choice, Grammar, JsonSchema, Regex
+from samplers_grammars.rules import Choice, Grammar, JsonSchema, Quote, Regex, Tags
 
-__all__ = ["Choice", "Grammar", "JsonSchema", "Regex"]
+__all__ = ["Choice", "Grammar", "JsonSchema", "Quote", "Regex", "Tags"]

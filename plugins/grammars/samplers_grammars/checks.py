@@ -20,6 +20,7 @@ from samplers_grammars.schema_walk import Keys, places, refusal
 # Text whose brackets and bars are no syntax. What never closes takes the rest, in one pass.
 _PATTERN_LITERAL = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]?", re.DOTALL)
 _LARK_LITERAL = re.compile(r'(?://|#).*|"(?:\\.|[^"\\\n])*"?|/(?:\\.|[^/\\])*/?')
+_LARK_OPTIONS = re.compile(r"%llguidance(?!\s*\{\s*\})")
 _LARK_DEFINITION = re.compile(r"^[ \t]*[?!]?\w[^:\n]*:", re.MULTILINE)
 
 
@@ -47,7 +48,11 @@ def _try(source: Source, engine: str | None) -> float:
         _check_pattern(source.text)
     elif source.kind == "choice":
         size = len("".join(json.loads(source.text)).encode())
-        limits.check("the options", size, limits.BYTES, "bytes in all")
+        limits.check("the options", size, limits.LONG_BYTES, "bytes in all")
+    elif source.kind == "quote":
+        limits.check("the text", len(source.text.encode()), limits.BYTES, "bytes")
+    elif source.kind == "tags":
+        _check_schemas([json.loads(tag["schema"]) for tag in json.loads(source.text)])
     else:
         _check_lark(source.text)
     return engines.find(engine).check(source)
@@ -92,8 +97,10 @@ def _check_pattern(pattern: str) -> None:
 
 def _check_lark(text: str) -> None:
     limits.check("a grammar", len(text.encode()), limits.BYTES, "bytes")
-    if "%llguidance" in text:
-        raise SamplerError("%llguidance could switch llguidance's checks off. Remove it.")
+    if _LARK_OPTIONS.search(text):
+        raise SamplerError(
+            "%llguidance could switch llguidance's checks off. Remove it, or leave it empty: {}."
+        )
     try:
         _check_schemas([json.loads(as_text(schema)) for schema in lark_text.schemas(text)])
     except SamplerError as error:

@@ -6,6 +6,7 @@ from samplers import Vocabulary
 from samplers_grammars import engines
 from samplers_grammars.engines import Source
 from samplers_grammars.follower import CompiledRule
+from samplers_grammars.gap import Gap
 from samplers_grammars.marker import Marker
 from samplers_grammars.tokens import Tokens, tokens_of
 
@@ -28,5 +29,6 @@ def compile_rule(
 def _marker(tokens: Tokens, text: str) -> Marker:
     if (marker := tokens.recent.get(text)) is None:
         marker = Marker(tokens, text)
+        tokens.table(Gap)  # now, so that no step waits for it
         tokens.recent.put(text, marker, marker.size)
     return marker

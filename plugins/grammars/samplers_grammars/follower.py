@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers.primitives import Follower
+from samplers_grammars import limits
 from samplers_grammars.engines import Matcher
+from samplers_grammars.gap import NOTHING, Gap
 from samplers_grammars.marker import OVERSHOT, Marker
 from samplers_grammars.tokens import Tokens
 
@@ -27,7 +29,7 @@ class CompiledRule(NamedTuple):
 
 
 class GrammarFollower(Follower):
-    """An output is the tokens up to the marker, those that the matcher took, and a stray rest."""
+    """An output is the tokens up to the marker and its gap, the matcher's, and a stray rest."""
 
     def __init__(self, rule: CompiledRule) -> None:
         self.words, self._rule, self._matcher = rule.tokens.words, rule, rule.new_matcher()
@@ -65,12 +67,23 @@ class GrammarFollower(Follower):
         for engine, matchers in engines.items():
             faults |= engine.fill(matchers, masks)
         for row in with_own_ends:
-            followers[row]._set_end_tokens(masks[row])
+            follower = followers[row]
+            if follower._stray is None and (room := follower._room):
+                follower._rule.tokens.table(Gap).widen(masks[row], room)
+            follower._set_end_tokens(masks[row])
         return faults
 
     def forced(self) -> list[int]:
-        is_constrained = self._stray is None and not self._awaited
+        is_constrained = self._stray is None and not self._awaited and not self._room
         return self._plain(self._matcher.forced()) if is_constrained else []
+
+    @property
+    def _room(self) -> int:
+        """The bytes of white space that may still come before the matcher's first token."""
+        marker = self._rule.marker
+        if marker is None or self._awaited or self._taken:
+            return 0
+        return marker.length + limits.GAP - self._progress[-1]
 
     @functools.cached_property
     def _ended(self) -> NDArray[np.int32]:
@@ -91,13 +104,33 @@ class GrammarFollower(Follower):
             if progress == OVERSHOT:
                 return count
             self._progress.append(progress)
-            if progress == marker.length:
+            if progress >= marker.length:
                 self._awaited = None
                 return count + 1 + self._take(tokens[count + 1 :])
         return len(tokens)
 
     def _take(self, tokens: list[int]) -> int:
         """Follow the tokens up to the first that is not allowed, and return how many those are."""
+        start = 0
+        while start < len(tokens) and self._room:
+            if not self._take_in_gap(tokens[start]):
+                return start
+            start += 1
+        return start + self._advance(tokens[start:])
+
+    def _take_in_gap(self, token: int) -> bool:
+        """Follow a token right after the marker. The grammar has first claim on white space."""
+        if self._advance([token]):
+            return True
+        width, rest = self._rule.tokens.table(Gap).splits.get(token, (0, NOTHING))
+        if not 0 < width <= self._room:
+            return False
+        if rest != NOTHING:
+            return bool(self._advance([rest]))
+        self._progress.append(self._progress[-1] + width)
+        return True
+
+    def _advance(self, tokens: list[int]) -> int:
         count = self._matcher.advance(tokens) if tokens else 0
         self._taken += tokens[:count]
         return count
@@ -105,7 +138,8 @@ class GrammarFollower(Follower):
     def _go_back(self, kept: int) -> None:
         if kept + 1 < len(self._progress):
             del self._progress[kept + 1 :]
-            self._awaited = self._rule.marker
+            marker = self._rule.marker
+            self._awaited = marker if marker and self._progress[-1] < marker.length else None
         if count := len(self._taken) - (kept + 1 - len(self._progress)):
             del self._taken[-count:]
             if not self._matcher.back(count):

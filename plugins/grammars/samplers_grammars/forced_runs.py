@@ -36,6 +36,8 @@ def may_be_vast(source: Source) -> bool:
         return _size(_parts_of(json.loads(source.text))) >= most
     if source.kind == "choice":
         return max(map(len, json.loads(source.text))) >= most
+    if source.kind == "quote":
+        return len(source.text) >= most
     return (_in_pattern if source.kind == "regex" else _in_lark)(source.text) >= most
 
 

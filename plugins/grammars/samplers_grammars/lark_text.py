@@ -1,4 +1,4 @@
-"""Finds the schemas that `%json` puts in a Lark text."""
+"""Finds the parts of a Lark text: its definitions, its schemas and the tokens that it names."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from samplers import SamplerError
 
@@ -16,6 +16,17 @@ from samplers import SamplerError
 _DIRECTIVE = re.compile(r"%json\s*(?=\{|true|false)")
 _DEFINITION = re.compile(r"^[ \t]*[?!]?([\w-]+)[^:\n]{0,200}:", re.MULTILINE)
 _SYMBOL = re.compile(r'(?://|#).*|"(?:\\.|[^"\\\n])*"|/(?:\\.|[^/\\\n])+/|%json|[\w-]+|\|')
+_TOKEN_OR_TEXT = re.compile(r'(?://|#).*|"(?:\\.|[^"\\\n])*"?|/(?:\\.|[^/\\])*/?|(<[^<>\s]+>)')
+
+
+def names_tokens(text: str) -> bool:
+    """Return whether it refers to a token outside quotes, as `<think>` and `<[7]>` do."""
+    return any(_TOKEN_OR_TEXT.findall(text))
+
+
+def with_token_ids(text: str, ids: Mapping[str, int]) -> str:
+    """Return the text with each token that it names given by its id."""
+    return _TOKEN_OR_TEXT.sub(lambda one: f"<[{ids[one[1]]}]>" if one[1] in ids else one[0], text)
 
 
 def definitions(text: str) -> list[tuple[str, str]]:

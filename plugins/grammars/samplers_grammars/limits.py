@@ -2,7 +2,11 @@
 
 from samplers import SamplerError
 
-BYTES = 100_000  # of a schema, a Lark text, or all the options of a choice
+BYTES = 100_000  # of a schema, a Lark text, a quote's text, a rule's tags, or a short choice
+OPTIONS = 1000  # of a short choice, the only kind that a server takes
+LONG_OPTIONS, LONG_BYTES = 100_000, 10_000_000  # of any choice
+TAGS = 128  # items, or triggers
+GAP = 8  # bytes of white space between a marker and the text that a grammar constrains
 PATTERN_BYTES = 10_000
 DEPTH = 64  # of a schema's JSON, or of brackets in a pattern or a Lark text
 SUBSCHEMAS = 2000

@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from samplers_grammars import limits
+from samplers_grammars.gap import SPACES
 from samplers_grammars.tokens import Tokens
 
 OVERSHOT = -1
 
 
 class Marker:
-    """*Progress* is how many of its bytes the output ends with."""
+    """*Progress* is how many of its bytes the output ends with, plus any white space after it."""
 
     def __init__(self, tokens: Tokens, text: str) -> None:
         self._bytes, self._tokens = text.encode(), tokens
@@ -21,10 +23,12 @@ class Marker:
         self._masks: dict[int, NDArray[np.int32]] = {}
 
     def progress_after(self, progress: int, token: int) -> int:
-        """`length` once it is complete, and `OVERSHOT` if the token goes on past it."""
+        """Return the new progress, or `OVERSHOT` if more than white space follows the marker."""
         text = self._bytes[:progress] + self._tokens.spellings[token]
         if self._bytes in text:
-            return self.length if text.index(self._bytes) + self.length == len(text) else OVERSHOT
+            rest = text.partition(self._bytes)[2]
+            is_gap = len(rest) <= limits.GAP and not rest.strip(SPACES)
+            return self.length + len(rest) if is_gap else OVERSHOT
         sizes = range(min(len(text), self.length - 1), -1, -1)
         return next(size for size in sizes if text.endswith(self._bytes[:size]))
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from samplers import hookimpl
-from samplers_grammars.rules import Choice, Grammar, JsonSchema, Regex
+from samplers_grammars.rules import Choice, Grammar, JsonSchema, Quote, Regex, Tags
 
 
 @hookimpl
 def register_samplers(register: Callable[..., None]) -> None:
-    for rule in JsonSchema, Regex, Choice, Grammar:
+    for rule in JsonSchema, Regex, Choice, Grammar, Quote, Tags:
         register(rule)

@@ -1,4 +1,4 @@
-"""The four rules. Each is a source text for a grammar engine, and lowers to a mask."""
+"""The rules. Each is a source text for a grammar engine, and lowers to a mask."""
 
 import abc
 import dataclasses
@@ -12,7 +12,7 @@ from pydantic.dataclasses import dataclass
 from samplers import Sampler, SamplerError, Vocabulary
 from samplers.primitives import Follower, Mask, Primitive
 from samplers.toolkit import Allowed, Integer, ShortText, Text, is_already_checked, write_literal
-from samplers_grammars import engines
+from samplers_grammars import engines, gbnf, limits, tag_items
 from samplers_grammars.engines import Source
 from samplers_grammars.schema_text import as_text
 
@@ -139,15 +139,36 @@ class Regex(_Rule):
 
 @dataclass(frozen=True)
 class Choice(_Rule):
-    """Allow only one of some texts."""
+    """Allow only one of some texts.
+
+    A server takes at most 1,000.
+    """
 
     options: Annotated[
         tuple[Text, ...],
-        Field(min_length=1, max_length=1000),
-        Allowed("a list of 1 to 1,000 non-empty strings"),
+        Field(min_length=1, max_length=limits.LONG_OPTIONS),
+        Allowed("a list of 1 to 100,000 non-empty strings"),
     ]
     after: _After = None
     effort: _Effort = None
+
+    @property
+    def is_local_only(self) -> bool:
+        """Whether it is too long for a server, and so exempt from the limit on a chain's text."""
+        return len(self.options) > limits.OPTIONS or self._bytes > limits.BYTES
+
+    def check_on_server(self) -> None:
+        what = f"{self.text_name}: on a server, the options"
+        limits.check(what, len(self.options), limits.OPTIONS, "non-empty strings")
+        limits.check(what, self._bytes, limits.BYTES, "bytes in all")
+
+    @property
+    def _bytes(self) -> int:
+        return len("".join(self.options).encode())
+
+    @property
+    def _engine(self) -> str | None:
+        return engines.LONG_CHOICE if self.is_local_only else None
 
     @property
     def _source(self) -> Source:
@@ -156,9 +177,9 @@ class Choice(_Rule):
 
 @dataclass(frozen=True)
 class Grammar(_Rule):
-    """Allow only text that a context-free grammar derives from its rule `start`.
+    """Allow only text that a context-free grammar derives.
 
-    The syntax is llguidance's variant of Lark.
+    The syntax is llguidance's variant of Lark, from the rule `start`, or GBNF, from `root`.
     """
 
     lark_text: Annotated[Text, Allowed("a non-empty string")]
@@ -167,4 +188,50 @@ class Grammar(_Rule):
 
     @property
     def _source(self) -> Source:
-        return Source("lark", self.lark_text, self.effort)
+        return Source("lark", gbnf.as_lark(self.lark_text), self.effort)
+
+
+@dataclass(frozen=True)
+class Quote(_Rule):
+    """Allow only a run of whole words of a text.
+
+    The run may be empty, and may start or end with the spaces or punctuation between two words.
+    """
+
+    text: Annotated[Text, Allowed("a non-empty string")]
+    after: _After = None
+    effort: _Effort = None
+
+    @property
+    def _source(self) -> Source:
+        return Source("quote", self.text, self.effort)
+
+
+@dataclass(frozen=True)
+class Tags(_Rule):
+    """Allow free text, in which each trigger starts a tool call with JSON under a schema.
+
+    A trigger must go on as one item's `begin`, JSON under its `schema`, and its `end`. Then the
+    text is free again. End tokens are allowed only in free text.
+    """
+
+    items: Annotated[
+        tuple[Any, ...],
+        Field(min_length=1, max_length=limits.TAGS),
+        Allowed('a list of 1 to 128 mappings, each with "begin", "schema" and "end"'),
+    ]
+    triggers: Annotated[
+        tuple[Text, ...],
+        Field(min_length=1, max_length=limits.TAGS, description="Each begin starts with just one."),
+        Allowed("a list of 1 to 128 non-empty strings"),
+    ]
+    after: _After = None
+    effort: _Effort = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "items", tag_items.read_items(self.items, self.triggers))
+        super().__post_init__()
+
+    @property
+    def _source(self) -> Source:
+        return Source("tags", tag_items.as_json(self.items, self.triggers), self.effort)

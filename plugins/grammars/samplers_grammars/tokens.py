@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import functools
+import types
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -14,31 +14,46 @@ from numpy.typing import NDArray
 
 from samplers import SamplerError
 from samplers.toolkit import BoundedCache
-from samplers_grammars import limits
+from samplers_grammars import limits, tokenizer_json
 
 _Made = TypeVar("_Made")
+_SPECIAL = b"\xff"  # llguidance's prefix for a token that is no text
+
+
+class _Encoder(types.SimpleNamespace):
+    """A tokenizer in the form that llguidance's `TokenizerWrapper` takes."""
+
+    def __call__(self, text: bytes) -> list[int]:
+        return self.encode(text)
 
 
 class Tokens:
     """llguidance reads the tokenizer for every engine. It holds no reference to the original."""
 
     def __init__(self, tokenizer: Any, end: int) -> None:
-        rust = copy.deepcopy(getattr(tokenizer, "backend_tokenizer", None))
+        rust = getattr(tokenizer, "backend_tokenizer", None)
         if rust is None:
             raise SamplerError(
                 "it needs a fast Hugging Face tokenizer, one with a tokenizer.json; got "
                 f"{type(tokenizer).__name__}."
             )
-        rust.no_padding()
-        rust.no_truncation()
+        respelled = tokenizer_json.respelled(rust)
+        text, hidden, self.can_encode_all = tokenizer_json.rewrite(rust.to_str(), respelled)
+        self._hidden = hidden | respelled
         self.size: int = max(tokenizer.get_vocab().values()) + 1
         self.words, self.end = -(-self.size // 32), end
         try:
-            self.llguidance = llguidance.LLTokenizer(rust.to_str(), self.size, end)
+            self.llguidance = llguidance.LLTokenizer(text, self.size, end)
         except ValueError as error:
             raise SamplerError(f"llguidance cannot read this tokenizer: {error!s:.200}") from None
         added = rust.get_added_tokens_decoder()
         self._named = {*tokenizer.all_special_ids, *(t for t in added if added[t].special)}
+        # Broken UTF-8 is no text, and the decoder does not tell which bytes it had.
+        self._named |= {token for token, own in respelled.items() if "\ufffd" in own or not own}
+        self.ids_by_name = {name: token for token, name in hidden.items()}
+        # Added tokens, such as `<think>`, that decode to text but are special to llguidance.
+        self.markers = frozenset(self._hidden.keys() - self._named - {end})
+        self._readings: dict[frozenset[int], llguidance.LLTokenizer] = {}
         self._tables: dict[Any, Any] = {}
         self.recent: BoundedCache[Any] = BoundedCache(limits.CACHE_BYTES)  # grammars and markers
 
@@ -47,6 +62,22 @@ class Tokens:
         if make not in self._tables:
             self._tables[make] = make(self)
         return self._tables[make]
+
+    def reading_as_text(self, shown: frozenset[int]) -> llguidance.LLTokenizer:
+        """Return the tokenizer in which these special tokens match their names in a grammar.
+
+        It never encodes a text to them, so a grammar that uses it must force no tokens.
+        """
+        if shown and shown not in self._readings:
+            special, encoder = self.special - shown, self.llguidance
+            source = _Encoder(
+                eos_token_id=self.end,
+                bos_token_id=None,
+                tokens=[_SPECIAL * (t in special) + own for t, own in enumerate(self.spellings)],
+                encode=encoder.tokenize_bytes,
+            )
+            self._readings[shown] = llguidance.LLTokenizer(llguidance.TokenizerWrapper(source))
+        return self._readings[shown] if shown else self.llguidance
 
     def mask_of(self, ids: Sequence[int]) -> NDArray[np.int32]:
         """Return the mask that allows only these tokens."""
@@ -57,7 +88,10 @@ class Tokens:
     @functools.cached_property
     def spellings(self) -> list[bytes]:
         """By id. That of a special token is its name."""
-        return [self.llguidance.decode_bytes([token]) for token in range(self.size)]
+        spellings = [self.llguidance.decode_bytes([token]) for token in range(self.size)]
+        for token, name in self._hidden.items():
+            spellings[token] = name.encode()
+        return spellings
 
     @functools.cached_property
     def special(self) -> frozenset[int]:

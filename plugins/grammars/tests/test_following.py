@@ -19,6 +19,7 @@ from samplers_grammars import Choice, Grammar, JsonSchema, Regex, limits
 from samplers_grammars.engines import llguidance
 
 ENGINES = ["llguidance", "outlines", "lmfe"]
+SPACES = "▁", "\n", "<0x09>", "<0x0D>"
 
 
 @pytest.fixture(scope="module")
@@ -102,16 +103,16 @@ def test_after_a_marker(next_ids, engine):
     anything = [token for token in range(SIZE) if token != END]
     assert next_ids(rule, "", prompts=[encode("</think>")]) == anything
     assert next_ids(rule, "so, x") == anything
-    assert next_ids(rule, "so</think>") == ids("x", "y")
-    assert next_ids(rule, [IDS[letter] for letter in "<</think>"]) == ids("x", "y")
+    assert next_ids(rule, "so</think>") == ids("x", "y", *SPACES)
+    assert next_ids(rule, [IDS[letter] for letter in "<</think>"]) == ids("x", "y", *SPACES)
     assert next_ids(rule, "so</think>y") == [END]
 
 
 def test_no_token_carries_text_past_the_marker(next_ids):
-    rule = Regex("[xy]", after="..")
-    assert IDS[".\n"] in next_ids(rule, "a")
-    assert IDS[".\n"] not in next_ids(rule, "a.")
-    assert next_ids(rule, "a.b..") == ids("x", "y")
+    rule = Regex("[xy]", after='""')
+    assert IDS['":'] in next_ids(rule, "a")
+    assert IDS['":'] not in next_ids(rule, 'a"')
+    assert next_ids(rule, 'a"b""') == ids("x", "y", *SPACES)
 
 
 def test_going_back_over_the_marker(tokenizer):
@@ -121,7 +122,7 @@ def test_going_back_over_the_marker(tokenizer):
     for length in 4, 3, 2, 0:
         batch.rewind(0, length)
         counts.append(int((batch.process(np.zeros((1, SIZE), np.float32)) == 0).sum()))
-    assert counts == [1, 1, SIZE - 1, SIZE - 1]
+    assert counts == [1, 1 + len(SPACES), SIZE - 1, SIZE - 1]
 
 
 @pytest.mark.parametrize("output", [encode("ax"), [-1], [SIZE], [2**40]], ids=str)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -18,17 +19,19 @@ if TYPE_CHECKING:
 
 _CUT_AND_HEAT = "min_p(0.1) | temperature(0.7)"
 _DEFAULT = f'dry(0.8, scope="output") | {_CUT_AND_HEAT}'
+_CHOICES_BYTES = 16 * 2**20
 
 
 def add_chain_options(parser: argparse.ArgumentParser, action: str) -> None:
     either = parser.add_mutually_exclusive_group()
-    about = f"the samplers (default: {_DEFAULT}; no dry under --schema or --regex)"
+    about = f"the samplers (default: {_DEFAULT}; no dry under a grammar's option)"
     either.add_argument("--chain", action=action, metavar="TEXT", help=about)
     either.add_argument("--preset", metavar="FILE", help="a file of JSON, YAML or chain text")
     add_dialect(parser)
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--schema", metavar="FILE", help="a JSON Schema that the output must meet")
     either.add_argument("--regex", metavar="PATTERN", help="a pattern for the whole output")
+    either.add_argument("--choices", metavar="FILE", help="the possible outputs, one on each line")
 
 
 def add_dialect(parser: argparse.ArgumentParser) -> None:
@@ -68,15 +71,33 @@ def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
 def _grammar(options: argparse.Namespace) -> Sampler | None:
     if options.schema is not None:
         return _rule("json_schema", _schema_text(options.schema))
+    if options.choices is not None:
+        return _rule("choice", _lines(options.choices))
     return None if options.regex is None else _rule("regex", options.regex)
 
 
-def _rule(name: str, source: str) -> Sampler:
+def _rule(name: str, source: str | list[str]) -> Sampler:
     """By name, since the core imports no plugin."""
     kind: Callable[..., Sampler] | None = known_samplers().get(name)
     if kind is None:
         raise SamplerError("The grammars plugin did not load. Reinstall samplers.")
     return kind(source)
+
+
+def _lines(path: str) -> list[str]:
+    """Return the lines of a file of choices that are not empty."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_CHOICES_BYTES + 1)
+        if len(data) <= _CHOICES_BYTES:
+            lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+            return [line.decode() for line in lines if line]
+        reason = "A file of choices may have at most 16 MiB."
+    except UnicodeDecodeError:
+        reason = "Not UTF-8 text. Save the file as UTF-8."
+    except (OSError, ValueError) as error:
+        reason = f"{getattr(error, 'strerror', error)}."
+    raise SamplerError(f"--choices {quote(path)}: {reason}")
 
 
 def _schema_text(path: str) -> str:

@@ -18,18 +18,20 @@ if TYPE_CHECKING:
     from samplers_grammars.tokens import Tokens
 
 DEFAULT = "llguidance"
+LONG_CHOICE = "long_choice"  # which no argument names
 _ALLOWED_ON_SERVERS = "SAMPLERS_GRAMMAR_ENGINES"
 # By engine: the extra that installs it, and the packages that it imports.
 _NEEDS = {
     "llguidance": ("grammars", ["llguidance"]),
+    LONG_CHOICE: ("grammars", ["llguidance"]),
     "outlines": ("outlines", ["outlines_core", "llguidance"]),
     "lmfe": ("lmfe", ["lmformatenforcer", "llguidance"]),
 }
 
 
 class Source(NamedTuple):
-    kind: Literal["json_schema", "regex", "choice", "lark"]
-    text: str  # JSON for a schema or a choice
+    kind: Literal["json_schema", "regex", "choice", "lark", "quote", "tags"]
+    text: str  # JSON for a schema, a choice or tags
     effort: int | None = None  # scales the bounds on llguidance's work
 
     @property

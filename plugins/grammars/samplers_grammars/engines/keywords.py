@@ -13,6 +13,7 @@ from samplers import SamplerError
 from samplers_grammars.engines import Source, patterns
 from samplers_grammars.engines.faults import refusing
 from samplers_grammars.schema_keywords import CONSTRAINTS
+from samplers_grammars.schema_pruning import pruned
 from samplers_grammars.schema_refs import targets_of
 from samplers_grammars.schema_walk import path_of, places, step, subschemas
 
@@ -59,7 +60,7 @@ class Copier:
 
     def __init__(self, keywords: Keywords, text: str) -> None:
         self.patterns: dict[str, tuple[str, patterns.Either]] = {}  # by spelling, with the path
-        self._keywords, self._root, self._room = keywords, json.loads(text), _MOST_TEXT
+        self._keywords, self._root, self._room = keywords, pruned(text), _MOST_TEXT
         self._inside: list[str] = []
         self._ids = [path for path, own in subschemas(self._root) if {"$id", "id"} & set(own)]
         inside = dict(places(self._root))

@@ -13,7 +13,7 @@ from typing import Any
 import llguidance
 import llguidance.numpy
 import numpy as np
-from llguidance import LLMatcher
+from llguidance import LLMatcher, StructTag
 from numpy.typing import NDArray
 
 from samplers import SamplerError
@@ -21,6 +21,7 @@ from samplers.toolkit import PassingError
 from samplers_grammars import forced_runs, lark_text
 from samplers_grammars.engines import Engine, Matcher, Source, llguidance_trial
 from samplers_grammars.schema_keywords import CONSTRAINTS
+from samplers_grammars.schema_pruning import pruned
 from samplers_grammars.schema_walk import Keys, places, refusal
 from samplers_grammars.tokens import Tokens
 
@@ -38,6 +39,10 @@ _AMBIGUOUS_ITEMS = 4000  # each takes longer, since it is found many times
 _FULL_EFFORT = 16
 # Releases before 1.9 write out every repeat.
 _COUNTS, _FEW = ("minItems", "maxItems", "minProperties", "maxProperties"), 100
+_BOUNDS = "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"
+# It stands in for the ends of the 64-bit ranges, at which llguidance's integers overflow.
+_WIDEST = 2**63 - 1024
+_THINKING = "<think>", "</think>"
 
 
 class _Matcher(Matcher):
@@ -84,7 +89,13 @@ def _options() -> dict[str, Any]:
 
 
 def _with_options(schema_text: str) -> dict[str, Any]:
-    schema = json.loads(schema_text)
+    schema = pruned(schema_text)
+    for _, inner in _objects(schema):
+        for word in inner.keys() & _BOUNDS:
+            if 2**63 - 1 <= abs(inner[word]) <= 2**64 and (inner[word] > 0) == (
+                word in _BOUNDS[2:]
+            ):
+                inner[word] = _WIDEST if inner[word] > 0 else -_WIDEST
     # A control character in the schema can be written in no other way than by its number.
     options = _SPACING if "\\u00" in json.dumps(schema, ensure_ascii=False) else _options()
     return {**(schema if isinstance(schema, dict) else {}), "x-guidance": options}
@@ -98,29 +109,37 @@ def _grammar(source: Source) -> str:
     if source.kind == "choice":
         options = json.loads(source.text)
         lark = "start: " + " | ".join(json.dumps(text) for text in options)
+    elif source.kind == "quote":
+        lark = f"start: %regex {json.dumps({'substring_words': source.text})}"
+    elif source.kind == "tags":
+        tags = [
+            StructTag(grammar=_with_options(tag.pop("schema")), **tag)
+            for tag in json.loads(source.text)
+        ]
+        lark = StructTag.to_grammar(tags, assume_special=False)
     else:
         lark = lark_text.replace_schemas(source.text, lambda text: json.dumps(_with_options(text)))
     # Bare text that starts with a brace would be read as a list of grammars, unchecked.
     return json.dumps({"grammars": [{"lark_grammar": lark}]})
 
 
-def _guarded(source: Source) -> str:
-    """The grammar, without forced tokens if there could be too many. It allows the same texts."""
-    grammar = _grammar(source)
-    if not forced_runs.may_be_vast(source):
-        return grammar
+def _without_forcing(source: Source) -> str:
+    """Return the grammar that allows the same texts, each in every split into tokens."""
     if source.kind == "json_schema":
         lark = f"start: %json {json.dumps(_with_options(source.text))}"
     else:
-        lark = json.loads(grammar)["grammars"][0]["lark_grammar"]
+        lark = json.loads(_grammar(source))["grammars"][0]["lark_grammar"]
     return json.dumps({"grammars": [{"lark_grammar": _NO_FORCING + lark}]})
 
 
 def _check(source: Source) -> float:
     if source.kind == "lark":
         for text in lark_text.schemas(source.text):
-            _check_enforced(json.loads(text))
-    schema = json.loads(source.text) if source.kind == "json_schema" else None
+            _check_enforced(pruned(text))
+    if source.kind == "tags":
+        for tag in json.loads(source.text):
+            _check_enforced(pruned(tag["schema"]))
+    schema = pruned(source.text) if source.kind == "json_schema" else None
     _check_enforced(schema)
     is_quick = source.kind == "json_schema" and len(source.text) <= _SMALL and _is_plain(schema)
     spots = [(*keys, word) for keys, inner in _objects(schema) for word in inner]
@@ -167,7 +186,7 @@ def _check_enforced(schema: Any) -> None:
         for word in ("const", "enum"):
             if _has_long_integer(inner.get(word)):
                 raise refusal(keys, word, "has an integer beyond 2**53, which llguidance rounds.")
-        for word in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"):
+        for word in _BOUNDS:
             bound = inner.get(word, 0)  # the ends of the 64-bit range are common, and do hold
             if 2**53 < abs(bound) < 2**63 - 1 and float(bound) != bound:
                 raise refusal(keys, word, "is an integer beyond 2**53, which llguidance rounds.")
@@ -179,8 +198,32 @@ def _has_long_integer(value: Any) -> bool:
     return isinstance(value, int) and abs(value) > 2**53
 
 
+def _shown_as_text(source: Source, tokens: Tokens) -> frozenset[int]:
+    """Return the added tokens that may stand for their names in this source.
+
+    There are only three answers for a tokenizer, since each takes a table of the vocabulary.
+    """
+    if source.kind == "tags":
+        tags = json.loads(source.text)
+        fixed = "\n".join([*_THINKING, *(tag[key] for tag in tags for key in ("begin", "end"))])
+        named = {token for name, token in tokens.ids_by_name.items() if name in fixed}
+        if named - tokens.markers - {tokens.end}:
+            return frozenset(tokens.ids_by_name.values()) - {tokens.end}
+        return tokens.markers
+    if source.kind == "lark" and lark_text.names_tokens(source.text):
+        return frozenset()  # it tells tokens from text by itself
+    text = source.text.replace("\\", "").encode()
+    is_named = any(tokens.spellings[token] in text for token in tokens.markers)
+    return tokens.markers if is_named else frozenset()
+
+
 def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
-    grammar, effort = _guarded(source), source.effort or _FULL_EFFORT
+    shown, effort = _shown_as_text(source, tokens), source.effort or _FULL_EFFORT
+    if source.kind == "lark":
+        source = source._replace(text=lark_text.with_token_ids(source.text, tokens.ids_by_name))
+    can_force = tokens.can_encode_all and not shown and source.kind != "tags"
+    is_forcing = can_force and not forced_runs.may_be_vast(source)
+    grammar = _grammar(source) if is_forcing else _without_forcing(source)
     is_ambiguous = source.kind == "lark" and lark_text.is_plainly_ambiguous(source.text)
     limits = llguidance.LLParserLimits(
         max_items_in_row=_LARK_ROW if source.kind == "lark" else None,
@@ -189,7 +232,7 @@ def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int
         max_lexer_states=_LEXER_STATES * math.ceil(effort / 4),
         precompute_large_lexemes=False,  # no count bounds that
     )
-    return functools.partial(_Matcher, tokens.llguidance, grammar, limits), len(grammar)
+    return functools.partial(_Matcher, tokens.reading_as_text(shown), grammar, limits), len(grammar)
 
 
 def _refusal(error: str) -> SamplerError:
