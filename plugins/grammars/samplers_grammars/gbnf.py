@@ -11,6 +11,7 @@ from samplers_grammars import lark_text, limits
 _FIRST_RULE = re.compile(r"(?:\s|#[^\n]*\n)*[\w-]+[ \t]*::=")
 _PIECE = re.compile(r'#[^\n]*|"(?:\\.|[^"\\])*"?|\[(?:\\.|[^\]\\])*\]?|\.', re.DOTALL)
 _ESCAPE = re.compile(r"\\(?:u([\da-fA-F]{4})|U(00(?:0[\da-fA-F]|10)[\da-fA-F]{4})|.)", re.DOTALL)
+_SHORT_ESCAPE = re.compile(r"\\(?:x([\da-fA-F]{2})|.)", re.DOTALL)
 _ROOT = "ROOT__"
 
 
@@ -29,6 +30,8 @@ def as_lark(text: str) -> str:
         ) from None
     except Exception as error:  # it raises the base class for an unknown rule
         raise SamplerError(f"the GBNF is invalid: {error!s:.200}.") from None
+    # The strings of llguidance 0.7 have no `\x`.
+    lark = _SHORT_ESCAPE.sub(lambda one: f"\\u00{one[1]}" if one[1] else one[0], lark)
     if [name for name, _ in lark_text.definitions(lark) if not name.isupper()] != ["start"]:
         return lark
     if re.search(r"\broot\b", _PIECE.sub("", text).replace("root", "", 1)):
