@@ -97,3 +97,23 @@ def test_the_engines_own_field_also_counts_as_ban():
     assert take(body, WithOwnField, allow=["ban"]) == (body, None)
     with pytest.raises(SamplerError, match="use ban"):
         take(body, WithOwnField, forbid=["ban"])
+
+
+def test_banned_strings_act_beside_chain_text():
+    intake = Config.of({}, "config").intake()
+    chain = intake.chain_for({"samplers": "min_p(0.05)", "banned_strings": ["a"]}, {})
+    assert str(chain) == 'ban_text(["a"]) | min_p(0.05)'
+
+
+def test_the_tables_of_allow_are_charged_before_they_are_built():
+    front = Front(Config.of({}, "config"), None, {}, [2])
+    body = {"samplers": " | ".join(f"allow([{token}])" for token in range(9))}
+    assert len(front.take(body, "/v1/completions")[1]) == 9
+    with pytest.raises(SamplerError, match="too costly to prepare"):
+        front.take({**body, "stop_token_ids": [2**24 - 1]}, "/v1/completions")
+
+
+@pytest.mark.parametrize(("given", "meant"), [("han", "Han"), ("Hani", "Han"), ("LATIN", "Latin")])
+def test_a_script_in_another_spelling_suggests_its_name(given, meant):
+    with pytest.raises(SamplerError, match=f'Did you mean "{meant}"'):
+        parse(f'scripts(ban=["{given}"])')

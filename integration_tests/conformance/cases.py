@@ -1,7 +1,7 @@
 """The cases. `test_cases.py` makes sure that each sampler in each of them has an effect."""
 
 from .driver import Request
-from .languages import AFTER_TEXT, AFTER_TOKEN, CHOICE, LARK, REGEX, SCHEMA
+from .languages import AFTER_TEXT, AFTER_TOKEN, CHOICE, LARK, MORE_GRAMMARS, REGEX, SCHEMA
 from .tokens import END, encode
 
 LOOP = "abcd abcd abcd abc"
@@ -133,6 +133,7 @@ TEXT = [
 ]
 
 CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS + CONTROL + TASKS + TEXT
+CASES += MORE_GRAMMARS
 
 # These run with and without loggers. Each has a seed, and a prompt by which its records are found.
 TRACED = [

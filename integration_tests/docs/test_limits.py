@@ -26,7 +26,7 @@ from samplers.batch.masks.table import MaskTable
 from samplers.toolkit import BoundedCache
 from samplers.toolkit.command_line.chain_options import add_chain_options, chosen_chain
 from samplers.toolkit.serving import Intake
-from samplers_grammars import Choice, Grammar, JsonSchema, Regex, checks, engines
+from samplers_grammars import Choice, Grammar, JsonSchema, Quote, Regex, Tags, checks, engines
 from samplers_trace import Trace
 from samplers_trtllm import BatchedPostProcessor
 from samplers_trtllm.books import Prompts
@@ -68,6 +68,12 @@ def in_file(read, name, text, encoding="utf-8"):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, name)).write_text(text, encoding)
         return read(str(path))
+
+
+def chosen_from(path):
+    parser = argparse.ArgumentParser()
+    add_chain_options(parser, "store")
+    return chosen_chain(parser.parse_args(["--choices", path]))
 
 
 def loaded(name, text):
@@ -352,13 +358,30 @@ GRAMMARS = {
     ("Alternatives in a pattern", "1,000"): before_compiling(
         "1,000 alternatives", lambda n: Regex("|".join(["[|]"] * n))
     ),
-    ("Options of a `choice`", "1,000"): before_compiling(
-        "1,000 non-empty strings", lambda n: Choice(list(map(str, range(n))))
+    ("Options of a `choice`", "100,000"): before_compiling(
+        "100,000 non-empty strings", lambda n: Choice(list(map(str, range(n))))
     ),
-    ("Bytes of a Lark text, or of all the options of a `choice`", "100,000"): before_compiling(
+    ("Bytes of all its options", "10,000,000"): before_compiling(
+        "10,000,000 bytes", lambda n: Choice(["a", "b" * (n - 1)])
+    ),
+    ("Options of a `choice` on a server", "1,000"): refusing(
+        "1,000", lambda n: Choice(list(map(str, range(n)))).check_on_server()
+    ),
+    ("Bytes of all its options on a server", "100,000"): before_compiling(
+        "100,000", lambda n: Choice(["a", "b" * (n - 1)]).check_on_server()
+    ),
+    ("A file for `--choices`", "16 MiB"): refusing(
+        "16 MiB", lambda n: in_file(chosen_from, "choices.txt", "a".ljust(n, "\n"))
+    ),
+    ("Bytes of Lark, GBNF or a `quote`", "100,000"): before_compiling(
         "100,000 bytes",
         lambda n: Grammar('start: "a"'.ljust(n)),
-        lambda n: Choice(["a", "b" * (n - 1)]),
+        lambda n: Grammar('root ::= "a"'.ljust(n)),
+        lambda n: Quote("a" * n),
+    ),
+    ("Items of a `tags`", "128"): before_compiling(
+        "128",
+        lambda n: Tags([{"begin": f"<{i}>", "schema": {}, "end": "."} for i in range(n)], ["<"]),
     ),
     ("Rules and terminals in a Lark text", "1,000"): before_compiling(
         "1,000 rules", lambda n: Grammar("\n".join(f'r{i}: "a"' for i in range(n)))

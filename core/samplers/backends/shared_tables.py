@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from samplers.arrays import Ops
 
-_Table, _Copy = TypeVar("_Table"), TypeVar("_Copy")
+_Table = TypeVar("_Table")
+_Copy = TypeVar("_Copy")
 
 _copies: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 

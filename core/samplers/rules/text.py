@@ -23,9 +23,10 @@ from samplers.vocabulary.string_filter import string_filter
 from samplers.vocabulary.token_search import search_of
 
 # The microseconds that it takes to build a table, at most.
-_STRINGS, _SCRIPTS = 1500, 20_000
+_STRINGS, _SCRIPTS, _PER_ID = 1500, 20_000, 0.002
 
 _tables: weakref.WeakKeyDictionary[object, BoundedCache[FilterTable]] = weakref.WeakKeyDictionary()
+_in_use: weakref.WeakValueDictionary[Hashable, FilterTable] = weakref.WeakValueDictionary()
 
 
 def _is_short(string: str) -> str:
@@ -136,6 +137,8 @@ class Allow(Sampler):
         vocabulary.check("tokens", self.tokens)
         ends = known_end_tokens(vocabulary) if self.end else ()
         allowed = [*self.tokens, *(token for token in ends if token < limits.ALLOWED_IDS)]
+        if isinstance(vocabulary, StandInVocabulary):
+            return [Filter(StandInTable(0, _PER_ID * max(allowed)))]
         return [Filter(_all_but(allowed), chooses_rest=True)]
 
 
@@ -173,6 +176,6 @@ def _kept(vocabulary: Vocabulary, key: Hashable, build: Callable[[], FilterTable
     """Return a table that is built once for a tokenizer, whichever chains it stands in."""
     cache = _tables.setdefault(known_index(vocabulary), BoundedCache(limits.CACHE_BYTES))
     if (table := cache.get(key)) is None:
-        table = build()
+        table = _in_use[cache, key] = _in_use.get((cache, key)) or build()
         cache.put(key, table, table.packed.nbytes + 16 * len(repr(key)))
     return table

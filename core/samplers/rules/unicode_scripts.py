@@ -1,5 +1,6 @@
 """Reads the names of Unicode scripts, and ranges of code points."""
 
+import difflib
 import functools
 import re
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from samplers.errors import SamplerError, quote, suggestion
+from samplers.errors import SamplerError, quote
 from samplers.vocabulary.character_filter import CODE_POINTS
 
 _RANGE = re.compile(r"U\+([0-9A-F]{1,6})(?:-U\+([0-9A-F]{1,6}))?", re.IGNORECASE)
@@ -30,8 +31,9 @@ def ranges_of(entry: str) -> list[tuple[int, int]]:
             raise SamplerError(f"the range {quote(entry)} must rise, and end by U+10FFFF.")
         return [(first, last + 1)]
     if entry not in _scripts():
-        meant = _LANGUAGES.get(entry.lower())
-        hint = f" Did you mean {meant}?" if meant else suggestion(entry.title(), _scripts())
+        names = {name.lower(): f'"{name}"' for name in _scripts()} | _LANGUAGES
+        nearest = difflib.get_close_matches(entry[:64].lower(), names, n=1)
+        hint = f" Did you mean {names[nearest[0]]}?" if nearest else ""
         raise SamplerError(
             f"unknown script {quote(entry)}.{hint} Use a Unicode Script name, such as "
             '"Han", or a range, such as "U+3000-U+303F".'

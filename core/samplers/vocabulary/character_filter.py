@@ -47,8 +47,8 @@ def character_filter(search: TokenSearch, forbidden: NDArray[np.bool_]) -> Filte
 def _verdicts(forbidden: NDArray[np.bool_]) -> _Verdicts:
     verdicts = {}
     for size, lowest in _LOWEST.items():
-        bad = forbidden[: 2 ** (5 * size + 1)].copy()
-        good = ~bad
+        bad: Any = forbidden[: 2 ** (5 * size + 1)].copy()
+        good: Any = ~bad
         bad[:lowest] = good[:lowest] = good[_SURROGATES] = False  # UTF-8 has no such spellings
         verdicts[size, 0] = bad
         for lacking in range(1, size):

@@ -133,14 +133,13 @@ def _subtract(values: Floats, chosen: Ints, loss: Any) -> bool:
     own_bit, best = spread(np.int32(1)) << lane_numbers(), spread(-INF)
     for word in range(len(values) // 32):
         bits = chosen[word]
-        if bits == -1:
+        if bits == -1 and loss == INF and not _has_infinity(values, 32 * word):
             for at in range(32 * word, 32 * word + 32, LANES):
-                x = load(values, at)
                 prefetch(values, at + _AHEAD)
-                store(values, at, _lowered(x, loss))
-                best = larger(x, best)
+                store(values, at, spread(-INF))
         elif bits:
             for shift in range(0, 32, LANES):
+                prefetch(values, 32 * word + shift + _AHEAD)
                 x, is_spared = load(values, 32 * word + shift), ((own_bit << shift) & bits) == 0
                 store(values, 32 * word + shift, where(is_spared, x, _lowered(x, loss)))
                 best = larger(where(is_spared, -INF, x), best)
@@ -150,6 +149,11 @@ def _subtract(values: Floats, chosen: Ints, loss: Any) -> bool:
             meets_infinity |= values[token] == INF
             values[token] = lane(_lowered(spread(values[token]), loss), 0)
     return meets_infinity
+
+
+@lanewise
+def _has_infinity(values: Floats, first: int) -> bool:
+    return any_lane((load(values, first) == INF) | (load(values, first + LANES) == INF))
 
 
 @lanewise

@@ -41,10 +41,11 @@ class Front:
         self.tokenizer, self._end_tokens = readable_tokenizer(tokenizer), set(end_tokens)
         self.model_fields = {name: model_fields[name] for name in NEUTRAL if name in model_fields}
         warm_up_chains(self.tokenizer)  # reads the tokenizer now, so that no request waits for that
+        self._configured = []  # held, so that no crowd of requests can evict their tables
         for key, chain in self.intake.configured.items():
             try:
                 self.check(chain, None)
-                compile(chain, self.tokenizer, self._end_tokens)
+                self._configured.append(compile(chain, self.tokenizer, self._end_tokens))
             except SamplerError as error:
                 raise SamplerError(f"In the config's {key}: {error}") from None
 

@@ -41,7 +41,10 @@ NEUTRAL: Mapping[str, float] = {
 
 CONSTRAINTS = "json_schema", "grammar"  # llama.cpp's fields, each named as the rule that it gives
 # These also act beside chain text, as an engine's own fields do.
-_BESIDE_CHAIN_TEXT = "logit_bias", "bad_words", "allowed_token_ids", "min_tokens"
+_BESIDE_CHAIN_TEXT = (
+    *("logit_bias", "bad_words", "allowed_token_ids", "min_tokens"),
+    *("banned_strings", "banned_tokens", "send_banned_tokens"),
+)
 _MOST_BYTES = 4 * limits.TEXT_BYTES  # of a request's settings, with JSON's escapes
 
 

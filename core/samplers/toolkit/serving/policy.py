@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -59,9 +60,10 @@ class Policy:
             or (cost := estimate(samplers, end_tokens)).points <= self.max_cost
         ):
             return
+        points = math.ceil(cost.points)
         what = "run" if cost.step > cost.preparation else "prepare"
         raise Refusal(
-            f"The chain is too costly to {what}: its estimated cost is {cost.points:,.0f}, and "
+            f"The chain is too costly to {what}: its estimated cost is {points:,}, and "
             f"this server's max_cost is {self.max_cost:g}. Most of that is {cost.costliest}. Use "
             "fewer samplers, shorter lists, or a window.",
             "cost",

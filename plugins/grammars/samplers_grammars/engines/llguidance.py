@@ -236,6 +236,8 @@ def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int
 
 
 def _refusal(error: str) -> SamplerError:
+    if "NoExtensionBias" in error:
+        return SamplerError("the tokenizer has no token that spells what must come next.")
     return SamplerError(f"llguidance: {' '.join(error.partition('<state>')[0].split()):.300}")
 
 
