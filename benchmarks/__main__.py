@@ -29,6 +29,7 @@ from benchmarks.parts import (
     trtllm,
     truncation,
     vllm,
+    watermark,
 )
 from benchmarks.peers import LlamaCpp
 
@@ -36,7 +37,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, scale, startup, repeats, add),
-        *(churn, control, text, fairness, host, vllm, grammars, trtllm, mlx),
+        *(churn, control, text, watermark, fairness, host, vllm, grammars, trtllm, mlx),
     )
 }
 

@@ -183,6 +183,7 @@ _TRITON_SAMPLE = [
     "plugins/vllm/tests",
 ]
 _TRITON_ALL = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
+_TRITON_ALL += " plugins/watermark/tests/test_marking.py"
 _CUDA_COMPILED = "core/tests/test_cuda_compiles.py"
 _CUDA_SAMPLE = [
     "core/tests/test_cuda_*.py",
@@ -192,6 +193,7 @@ _CUDA_SAMPLE = [
         for name in ("each_kind_of_row", "long_chains_of_several_stages")
     ),
     "plugins/vllm/tests/test_slots.py",
+    "plugins/watermark/tests/test_marking.py",
 ]
 _CUDA_ALL = f"core/tests plugins/vllm/tests {_TRTLLM} --ignore-glob=*/test_triton_*.py"
 _WITHOUT_CUDA = "--ignore-glob=*/test_cuda_*.py"
@@ -211,6 +213,7 @@ QUICKEST = Part("quick", _checks(QUICK) + _pytest(QUICK, f"{_WITHOUT_TORCH} -n 2
 USUAL = [
     Part("lint", _checks(MAIN)),
     Part("core", _pytest(MAIN, f"{_CORE} plugins/vllm/tests plugins/sglang/tests -n 2"), "numba"),
+    Part("watermark", _pytest(MAIN, "plugins/watermark/tests")),
     Part("presets", _pytest(MAIN, "plugins/presets/tests")),
     Part("grammars", _pytest(MAIN, "plugins/grammars/tests -n 2"), "llguidance"),
     Part("trace", _pytest(MAIN, "plugins/trace/tests -n 2")),

@@ -15,6 +15,7 @@ RANKED = 128  # tokens among which `KeepEntropy` chooses
 BANNED_STRINGS, BANNED_BYTES = 4096, 128  # in a `ban_text`, and in each of its strings
 SCRIPTS = 256  # names and ranges in a `scripts`
 ALLOWED_IDS = 2**24  # an `allow` has a bit for each id up to its highest
+KEYED_CONTEXT = 16  # tokens that a watermark hashes
 CALL_WINDOW = 4096  # tokens that a `Call` is shown
 INTEGER = 2**31 - 1
 

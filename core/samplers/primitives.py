@@ -14,7 +14,7 @@ import functools
 import math
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -43,6 +43,7 @@ __all__ = [
     "KeepEntropy",
     "KeepMass",
     "KeepTypical",
+    "Keyed",
     "Loop",
     "Mask",
     "PenalizeRepeats",
@@ -436,6 +437,25 @@ class DrawNearProbability(Draw):
 NEAR_SHARPNESS, NEAR_WIDTH = 10.0, 0.3
 
 
+@dataclass(frozen=True)
+class Keyed(Primitive):
+    """Draw a token with numbers made from a secret, and drop the others. It ends a chain.
+
+    The token with the largest `x - ln(-ln u)` stays. `u` is a hash of the secret, the token and the
+    context, which is the last `length` output tokens. The row is left as it is if one of the last
+    `window` output tokens had the same context, or if the chain is greedy.
+
+    `read_secret` returns an integer below `2**64`. It is called when a request is added.
+    """
+
+    read_secret: Annotated[Callable[[], int], Holds.FUNCTION]
+    length: Annotated[int, Holds.INTEGER, Range(1, limits.KEYED_CONTEXT)]
+    window: _Count
+    secret: int = field(default=0, repr=False)  # filled in when the chain is compiled
+
+    output_only = True
+
+
 class Follower(abc.ABC):
     """Follows one output on the host, and says which tokens may come next.
 
@@ -581,6 +601,7 @@ class Kind(enum.IntEnum):
     BEND = enum.auto()
     DRAW_UNDER_SURPRISE = enum.auto()
     DRAW_NEAR_PROBABILITY = enum.auto()
+    KEYED = enum.auto()
     GATE = enum.auto()
     FORCE = enum.auto()
     AGE = enum.auto()
@@ -608,6 +629,7 @@ KINDS: Mapping[Any, Kind] = {
     Bend: Kind.BEND,
     DrawUnderSurprise: Kind.DRAW_UNDER_SURPRISE,
     DrawNearProbability: Kind.DRAW_NEAR_PROBABILITY,
+    Keyed: Kind.KEYED,
     Gate: Kind.GATE,
     Force: Kind.FORCE,
     Age: Kind.AGE,

@@ -13,6 +13,7 @@ import functools
 import hashlib
 import itertools
 import math
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -747,6 +748,45 @@ def quadratic_smoothing(s, x, request, nudge):
         return x
     g = x.max() - np.where(live(x), x, x.max())
     return keep(x.max() - s.factor * g**2 * ((3 - s.curve) + (s.curve - 1) * g) / 2, live(x))
+
+
+# The watermark
+
+
+def philox(counter, key):
+    """Philox4x32-10, on Python's integers."""
+    (a, b, c, d), (low, high) = counter, key
+    for _ in range(10):
+        (high_a, low_a), (high_c, low_c) = (
+            divmod(a * 0xD2511F53, 2**32),
+            divmod(c * 0xCD9E8D57, 2**32),
+        )
+        a, b, c, d = high_c ^ b ^ low, low_c, high_a ^ d ^ high, low_a
+        low, high = (low + 0x9E3779B9) % 2**32, (high + 0xBB67AE85) % 2**32
+    return a, b, c, d
+
+
+def keyed_numbers(secret, context, tokens):
+    """The watermark's `u` for each of the tokens."""
+    (high, low), state = divmod(secret, 2**32), (0x574D4358, len(context), 0, 0)
+    for offset in range(0, len(context), 4):
+        block = [token % 2**32 for token in context[offset : offset + 4]]
+        block += [2**32 - 1 - place for place in range(len(block), 4)]
+        state = philox([s ^ b for s, b in zip(state, block, strict=True)], (low ^ offset, high))
+    key = low ^ state[3], high ^ 0x574D544B
+    words = [philox((int(token) // 4, *state[:3]), key)[token % 4] for token in tokens]
+    return np.float32([((word >> 8) + 1) / (2**24 + 1) for word in words]).astype(np.float64)
+
+
+@rule
+def watermark(s, x, request, nudge):
+    padded, length = [-1] * s.context + list(request.output), len(request.output)
+    *earlier, context = (padded[at : at + s.context] for at in range(length + 1))
+    if greedy(request) or context in earlier[max(length - s.history, 0) :]:
+        return x
+    secret, tokens = int(os.environ[f"SAMPLERS_WATERMARK_{s.key.upper()}"]), np.flatnonzero(live(x))
+    scores = x[tokens] - np.log(-np.log(keyed_numbers(secret, context, tokens)))
+    return keep(x, np.arange(len(x)) == tokens[scores.argmax()])
 
 
 # With memory

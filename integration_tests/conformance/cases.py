@@ -135,6 +135,10 @@ TEXT = [
 CASES = CUTS_AND_MAPS + LISTED + HISTORY + GREEDY + SEEDED + GRAMMARS + CONTROL + TASKS + TEXT
 CASES += MORE_GRAMMARS
 
+# No context comes twice in this output, so every token of it follows from the secret.
+MARK = 'watermark("test")'
+MARKED = Request(f"min_length(60) | top_k(40) | temperature(2) | {MARK}", max_tokens=60)
+
 # These run with and without loggers. Each has a seed, and a prompt by which its records are found.
 TRACED = [
     Request("", "0", 6, seed=1),

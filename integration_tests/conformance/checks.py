@@ -8,6 +8,7 @@ import oracle
 import samplers
 
 from . import languages, model, tokens
+from .driver import Reply
 
 ROUNDING = 1e-4  # by which an engine's float32 logits may differ from `model.logits`
 TOLERANCE = 5e-3  # on a log-probability, after a chain has magnified that
@@ -33,6 +34,16 @@ def steps(request, output):
 
 def expected(state, raw):
     return oracle.log_softmax(oracle.run(state, raw))
+
+
+def by_the_oracle(request):
+    """The reply of a faultless engine."""
+    output, rows = [], []
+    while len(output) < request.max_tokens and tokens.END not in output:
+        *_, (state, raw) = steps(request, [*output, tokens.PAD])
+        rows.append(expected(state, raw))
+        output.append(oracle.draw(state, rows[-1]))
+    return Reply(output, np.array(rows))
 
 
 def assert_conforms(request, reply):

@@ -1,13 +1,19 @@
 """The tests that every engine inherits."""
 
+import dataclasses
+
 import numpy as np
 import pytest
+
+from samplers_watermark import detect
 
 from . import cases, checks, outside, traces
 from .driver import Request
 
 
 class Conformance:
+    mark = cases.MARK  # a server has it as a preset, since no request may name a key
+
     @pytest.fixture(scope="class")
     @classmethod
     def replies(cls, engine):
@@ -31,6 +37,13 @@ class Conformance:
         with outside.visible():
             for request, reply in zip(outside.CASES, engine(outside.CASES), strict=True):
                 checks.assert_conforms(request, reply)
+
+    def test_marked_text_is_the_oracles_in_every_engine(self, engine):
+        """vLLM's tests show that its own detector finds these very tokens."""
+        chain = cases.MARKED.chain.replace(cases.MARK, self.mark)
+        marked, _ = engine([dataclasses.replace(cases.MARKED, chain=chain), Request("top_k(2)")])
+        assert marked.tokens == checks.by_the_oracle(cases.MARKED).tokens
+        assert detect(marked.tokens, "test").p_value < 1e-6
 
     def test_a_seed_repeats_in_any_company(self, engine):
         first, other = (Request("temperature(2)", max_tokens=8, seed=seed) for seed in (5, 6))

@@ -2,29 +2,19 @@
 
 import dataclasses
 
-import numpy as np
 import pytest
 
-import oracle
 import samplers
-from integration_tests.conformance import cases, checks, tokens, traces
-from integration_tests.conformance.driver import Reply
+from integration_tests.conformance import cases, checks, traces
+from integration_tests.conformance.checks import by_the_oracle
 from samplers.chain.registry import known_samplers
 from samplers.chain.sampler import with_parts
 
 
-def by_the_oracle(request):
-    """The reply of a faultless engine."""
-    output, rows = [], []
-    while len(output) < request.max_tokens and tokens.END not in output:
-        *_, (state, raw) = checks.steps(request, [*output, tokens.PAD])
-        rows.append(checks.expected(state, raw))
-        output.append(oracle.draw(state, rows[-1]))
-    return Reply(output, np.array(rows))
-
-
 def test_every_built_in_sampler_has_a_case():
-    chains = [case.chain for case in [*cases.CASES, *map(traces.with_loggers, cases.TRACED)]]
+    chains = [
+        case.chain for case in [*cases.CASES, cases.MARKED, *map(traces.with_loggers, cases.TRACED)]
+    ]
     used = {type(sampler) for chain in chains for sampler in with_parts(samplers.parse(chain))}
     built_in = {
         kind for kind in known_samplers().values() if kind.__module__.startswith("samplers")

@@ -124,8 +124,11 @@ CHAINS = {
         times("xtc(1, protect=['a'])"),
     ),
     ("Grammars in a chain", "1"): parsing("only one grammar", times("json_schema({})")),
-    ("Samplers that draw (`mirostat`, `adaptive_p`) in a chain", "1"): parsing(
-        "only one sampler that draws", times("mirostat()"), times("adaptive_p(0.3)")
+    ("Samplers that draw (`mirostat`, `adaptive_p`, `watermark`) in a chain", "1"): parsing(
+        "only one sampler that draws",
+        times("mirostat()"),
+        times("adaptive_p(0.3)"),
+        times("watermark('a')"),
     ),
     ("Breakers and `protect` strings in a chain", "256"): parsing(
         "at most 256 breakers",

@@ -10,7 +10,11 @@ from pathlib import Path
 from integration_tests.conformance import processes
 from integration_tests.sglang.client import Server
 
-PRESETS = {"creative": "min_p(0.05) | temperature(1.5)", "flat": {"top_a": 0.3, "top_k": 30}}
+PRESETS = {
+    "mark": 'watermark("test")',
+    "creative": "min_p(0.05) | temperature(1.5)",
+    "flat": {"top_a": 0.3, "top_k": 30},
+}
 CONFIG = json.dumps({"presets": PRESETS})
 ON_A_CPU = {
     "device": "cpu",

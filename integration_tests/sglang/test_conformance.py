@@ -12,6 +12,8 @@ def engine(server):
 
 
 class TestConformance(Conformance):
+    mark = "mark"
+
     @pytest.fixture
     def trace_file(self, server):
         return server.trace

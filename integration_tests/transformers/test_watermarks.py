@@ -84,3 +84,10 @@ def test_synth_id_is_refused_where_the_chain_leaves_no_choice(model, run, chain)
     model.generation_config.watermarking_config = SYNTH_ID
     with pytest.raises(SamplerError, match="SynthID watermark cannot mark"):
         run(model, PROMPT, **generate_kwargs(chain, None))
+
+
+def test_two_marks_at_once_are_refused(model, run, monkeypatch):
+    monkeypatch.setenv("SAMPLERS_WATERMARK_MAIN", "1")
+    kwargs = generate_kwargs('watermark("main")', None, watermarking_config=GREEN)
+    with pytest.raises(SamplerError, match="only one watermark"):
+        run(model, PROMPT, 2, **kwargs)

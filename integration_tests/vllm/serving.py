@@ -8,7 +8,11 @@ from pathlib import Path
 from integration_tests.conformance import processes, tokens
 from integration_tests.vllm.client import Server
 
-PRESETS = {"creative": "min_p(0.05) | temperature(1.5)", "flat": {"top_a": 0.3}}
+PRESETS = {
+    "mark": 'watermark("test")',
+    "creative": "min_p(0.05) | temperature(1.5)",
+    "flat": {"top_a": 0.3},
+}
 DEFAULT = 'logit_bias({"z": 3}) | top_k(20)'
 SLOTS = 16
 MARKERS = {"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}

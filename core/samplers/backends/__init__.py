@@ -69,7 +69,7 @@ def _lacks_on_triton(step: p.Primitive) -> bool:
     if isinstance(step, p.HistoryEdit):
         is_long = getattr(step, "length", 0) >= limits.SEQUENCE
         return step.prompt_only or is_long or len(getattr(step, "protected", ())) > 0
-    has_no_kernel = isinstance(step, p.Gate | p.Force | p.Ramp | p.BiasPhrases | p.Filter)
+    has_no_kernel = isinstance(step, p.Gate | p.Force | p.Ramp | p.BiasPhrases | p.Filter | p.Keyed)
     return has_no_kernel or _lacks_on_cuda(step)
 
 

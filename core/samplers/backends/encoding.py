@@ -39,6 +39,7 @@ _FIELDS: dict[Any, dict[str, str]] = {
 STEP = np.dtype(
     [(name, "i8") for name in ("kind", "needs", "occurrence", "lists", "first", "last")]
     + [(name, "i8") for name in ("test_count", "skip", "open_count", "table", "spellings")]
+    + [("secret", "i8")]
     + list({name: dtype for fields in _FIELDS.values() for name, dtype in fields.items()}.items())
 )
 
@@ -86,6 +87,8 @@ def encode(
         if isinstance(step, primitives.Filter):
             record["table"] = address_of(step.table)
             record["spellings"] = address_of(step.table.spellings) if step.table.spellings else 0
+        if isinstance(step, primitives.Keyed):
+            record["secret"] = np.uint64(step.secret).view(np.int64)
         ids += _with_bounds(lists)
         floats.extend(numbers)
         record["last"] = len(floats)

@@ -26,6 +26,7 @@ class Program:
 
     @classmethod
     def of(cls, lowered: Sequence[p.Primitive], greedy: bool) -> Program:
+        lowered = [step for step in lowered if not (greedy and isinstance(step, p.Keyed))]
         mask = next((step for step in lowered if isinstance(step, p.Mask)), None)
         steps = _forces_first(s for s in lowered if not isinstance(s, p.Mask | p.Observe))
         if not any(isinstance(step, p.Observe) for step in lowered):
@@ -80,6 +81,8 @@ def reach_of(step: p.Primitive) -> int:
             return min(below + limits.SEQUENCE, limits.INTEGER)
         case p.Filter():
             return LONGEST_SYMBOL * step.table.depth
+        case p.Keyed():
+            return min(step.window + step.length, limits.INTEGER)
         case p.Loop():
             return step.span
         case p.Gate():

@@ -41,6 +41,7 @@ CONTROL_PROGRAMS: list[tuple[p.Primitive, ...]] = [
     (p.Force([2, 4], tests=[_SINCE_1]), p.Scale(2)),
     (p.Ramp([3], amount=0.5, growth=0.1, since=_SINCE_1), p.BiasPhrases([[2, 4], [4]], [1, 2])),
     (p.Filter(FilterTable(np.arange(99) % 4 == 3, _AFTER_BC, _ABC)),),
+    (p.Scale(9), p.KeepBest(5), p.Keyed(int, length=3, window=99, secret=2**63 + 5)),
 ]
 _LEADS = (5, 4.5, 3.75, 3, 2.5)  # of the first tokens, over all the others together
 

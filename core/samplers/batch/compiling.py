@@ -28,6 +28,7 @@ from samplers.primitives import (
     Filter,
     Force,
     HistoryEdit,
+    Keyed,
     Map,
     Primitive,
     Test,
@@ -76,7 +77,7 @@ class Compiled:
         reads_position = any(isinstance(step, Ceiling | Call | Age) for step in steps)
         return Needs(
             acts=has_mask or bool(steps),
-            reshapes=any(isinstance(step, Cut | Map | Call) for step in steps),
+            reshapes=any(isinstance(step, Cut | Map | Call | Keyed) for step in steps),
             reads_tokens=reads_tokens,
             reads_prompt=any(map(_reads_prompt, steps)),
             is_observed=is_observed,
@@ -125,15 +126,17 @@ def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> 
         if index is None or index is known_index(vocabulary):  # or tokens have been added since
             if isinstance(found, _Refusal):
                 raise SamplerError(found.message)
-            return found
+            if _has_current_secret(found.program):
+                return found
     size = size_of(chain) + _BYTES_PER_ENTRY * len(key[1])
     try:
-        program = Program.of(lower(chain, vocabulary), chain.greedy)
+        lowered = lower(chain, vocabulary)
     except SamplerError as error:
         # A subclass says more than its message.
         if type(error) is SamplerError and not is_passing(error):
             caches.recent.put(key, _Refusal(str(error), known_index(vocabulary)), size)
         raise
+    program = Program.of([_with_secret(step) for step in lowered], chain.greedy)
     compiled = Compiled(chain, key[1], program, index_if_read(vocabulary))
     if program.mask or program.taps or Call in map(type, flattened(program.steps)):
         caches.recent.discard(key)
@@ -144,6 +147,17 @@ def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> 
         size += sum(step.table.packed.nbytes for step in steps if isinstance(step, Filter))
         caches.recent.put(key, compiled, size)
     return compiled
+
+
+def _with_secret(step: Primitive) -> Primitive:
+    if isinstance(step, Keyed):
+        return dataclasses.replace(step, secret=step.read_secret())
+    return step
+
+
+def _has_current_secret(program: Program) -> bool:
+    last = program.steps[-1] if program.steps else None
+    return not isinstance(last, Keyed) or last.secret == last.read_secret()
 
 
 def _caches_of(tokenizer: Any) -> _Caches:
@@ -164,7 +178,8 @@ def _reads_tokens(step: Primitive) -> bool:
         return step.table.depth > 0
     if isinstance(step, Ban):
         return step.until is not None or any(len(phrase) > 1 for phrase in step.phrases)
-    return isinstance(step, HistoryEdit | Draw | BiasPhrases | Test | Force) or _reads_prompt(step)
+    readers = HistoryEdit | Draw | Keyed | BiasPhrases | Test | Force
+    return isinstance(step, readers) or _reads_prompt(step)
 
 
 def _reads_prompt(step: Primitive) -> bool:

@@ -44,6 +44,7 @@ _STEPS: dict[type, float] = {
     p.Bend: 1,
     p.DrawUnderSurprise: 8,
     p.DrawNearProbability: 8,
+    p.Keyed: 8,
     p.Mask: 2,
     p.Call: 20,  # a guess, since the function is a plugin's
 }

@@ -10,14 +10,14 @@ from samplers.chain.lowering import lower
 from samplers.chain.sampler import Condition, Sampler, with_parts
 from samplers.chain.syntax import Spelled
 from samplers.errors import SamplerError, quote
-from samplers.primitives import Draw, Mask, stages
+from samplers.primitives import Draw, Keyed, Mask, stages
 from samplers.vocabulary import StandInVocabulary
 
 
 class Chain(Spelled):
     """Samplers that run left to right. Immutable, hashable and picklable; `str` gives its text."""
 
-    __slots__ = ("_has_grammar", "_has_memory", "_samplers", "_text")
+    __slots__ = ("_has_grammar", "_has_memory", "_has_watermark", "_samplers", "_text")
 
     def __init__(self, *samplers: Sampler | Chain) -> None:
         for part in samplers:
@@ -50,6 +50,7 @@ class Chain(Spelled):
         outline = lower(self, StandInVocabulary())
         _check_limit(_STAGES, len(stages(outline)), limits.STAGES)
         self._has_memory = any(isinstance(step, Draw) for step in outline)
+        self._has_watermark = any(isinstance(step, Keyed) for step in outline)
         self._has_grammar = any(isinstance(step, Mask) for step in outline)
 
     @property
@@ -66,6 +67,11 @@ class Chain(Spelled):
     def has_grammar(self) -> bool:
         """Whether it constrains the output, for which the host must have the newest token."""
         return self._has_grammar
+
+    @property
+    def has_watermark(self) -> bool:
+        """Whether it ends in a watermark, which draws the token unless the chain is greedy."""
+        return self._has_watermark
 
     def __or__(self, other: Sampler | Chain) -> Chain:
         return Chain(self, other)

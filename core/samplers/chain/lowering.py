@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from samplers.chain import soundness
 from samplers.chain.sampler import Condition, Sampler
 from samplers.errors import SamplerError
-from samplers.primitives import Draw, Force, Gate, Mask, Observe, Primitive, Test, flattened
+from samplers.primitives import Draw, Force, Gate, Keyed, Mask, Observe, Primitive, Test, flattened
 from samplers.vocabulary import Vocabulary
 
 
@@ -25,7 +25,7 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
                         f"it cannot follow {drawer}, which draws the token. Move it earlier; a "
                         "chain can have only one sampler that draws, at its end."
                     )
-                drawer = sampler.text_name if isinstance(step, Draw) else None
+                drawer = sampler.text_name if isinstance(step, Draw | Keyed) else None
         except SamplerError as error:
             raise SamplerError(f"{sampler.text_name}: {error}") from None
         steps += lowered

@@ -53,6 +53,8 @@ class Sampler(Spelled, metaclass=_RefusesClearly):
     """Whether it lowers to a `Mask`. A parser then refuses a second one before it builds any."""
     is_conditional: ClassVar[bool] = False
     """Whether it is a `when` or stands for one, which no branch may hold."""
+    is_for_operators: ClassVar[bool] = False
+    """Whether a server takes it only from its config, and never from a request."""
     warm_up_text: ClassVar[str | None] = None
     """A use of it as chain text, for a server to run as it starts, if a first use is slow."""
 

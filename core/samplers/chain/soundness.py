@@ -25,6 +25,7 @@ from samplers.primitives import (
     Force,
     Gate,
     Holds,
+    Keyed,
     Loop,
     Mask,
     Observe,
@@ -72,12 +73,12 @@ def _check_inside(step: Gate | Force | Ramp) -> None:
     if isinstance(step, Gate):
         check(inner := [*step.then, *step.otherwise])
         deeper = flattened(one for one in inner if isinstance(one, Gate))
-        if any(isinstance(one, Mask | Observe | Draw) for one in inner) or Force in map(
+        if any(isinstance(one, Mask | Observe | Draw | Keyed) for one in inner) or Force in map(
             type, deeper
         ):
             raise SamplerError(
-                "Gate.then must hold no Mask, Observe or Draw, nor a Gate with a Force, and nor "
-                "must Gate.otherwise."
+                "Gate.then must hold no Mask, Observe, Draw or Keyed, nor a Gate with a Force, "
+                "and nor must Gate.otherwise."
             )
 
 

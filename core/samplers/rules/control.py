@@ -23,6 +23,7 @@ from samplers.vocabulary import StandInVocabulary, Vocabulary, split_characters
 _NOT_IN_A_BRANCH = {
     Mask: "is a grammar",
     Draw: "has memory",
+    primitives.Keyed: "ends a chain",
     Observe: "is a logger",
 }
 

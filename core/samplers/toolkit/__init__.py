@@ -8,6 +8,7 @@ commands do, and `toolkit.dialects` describes settings. `toolkit.extras` imports
 from samplers import limits
 from samplers.arrays import Array, Ops
 from samplers.arrays.statistics import Statistics
+from samplers.backends.philox import keyed_uniforms
 from samplers.backends.randomness import checked_seed
 from samplers.backends.rows import PackedRows
 from samplers.backends.separate import SeparateRows
@@ -57,6 +58,7 @@ __all__ = [
     "extras",
     "force",
     "is_already_checked",
+    "keyed_uniforms",
     "known_end_tokens",
     "known_index",
     "limits",

@@ -166,7 +166,7 @@ def _obstacle_in(request: Any) -> str | None:
     params = request.sampling_params
     obstacles = {
         "beam_width": (params.beam_width or 1) > 1,
-        "a watermark": watermark_request_enabled(params),
+        "its own watermark": watermark_request_enabled(params),
         "return_sampling_mask": request.return_sampling_mask,
         "custom_logit_processor": request.custom_logit_processor,
     }

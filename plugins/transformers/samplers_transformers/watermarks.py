@@ -60,6 +60,11 @@ def marks_for(
     """Return the marks to apply before the chain and before our draw, given each row's chain."""
     if watermark is None:
         return None, None
+    if any(chain.has_watermark for chain in chains):
+        raise SamplerError(
+            "A token can carry only one watermark. Take watermark out of the chain, or pass "
+            "watermarking_config=None."
+        )
     early = [chain.greedy or chain.has_memory for chain in chains]  # these leave no choice
     late = [is_ours and not is_early for is_ours, is_early in zip(draws, early, strict=True)]
     # A bias can go first. SynthID leaves almost one token, so the chain would have nothing to do.

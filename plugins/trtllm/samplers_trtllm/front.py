@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any
 
-from samplers import Chain, parse
+from samplers import Chain, Sampler, parse
 from samplers.toolkit.serving import (
     NEUTRAL,
     Admission,
@@ -109,7 +109,7 @@ class TrtllmFront(Front):
         is_guided, is_greedy = params.guided_decoding is not None, chain.greedy
         if is_guided:  # the engine's mask comes after the chain, and so must the choice of a token
             _check_beside_guidance(chain)
-            chain, given["seed"] = Chain(*(one for one in chain if not Chain(one).greedy)), None
+            chain, given["seed"] = Chain(*filter(_is_before_choice, chain)), None
         ends = self.end_tokens_for({"stop_token_ids": params.stop_token_ids})
         settings = llm_api.settings_for(chain, self.tokenizer, self._llm, ends, given)
         settings["logits_processor"] = dataclasses.replace(
@@ -143,10 +143,14 @@ def _refuse_prompt_logits(value_of: Callable[[str], Any]) -> None:
         )
 
 
+def _is_before_choice(sampler: Sampler) -> bool:
+    return not (sampler.greedy or Chain(sampler).has_watermark)
+
+
 def _check_beside_guidance(chain: Chain) -> None:
     check_sole_constraint(chain, "response_format (or tool_choice)")
     edits = list(as_greedy(chain))
-    for sampler in chain:
+    for sampler in filter(_is_before_choice, chain) if chain.greedy else chain:
         if sampler not in edits and sampler.text_name != "temperature":
             raise Refusal(
                 f"TensorRT-LLM applies response_format after the chain, where {sampler.text_name} "

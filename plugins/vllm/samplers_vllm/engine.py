@@ -47,6 +47,11 @@ def check_memory(chain: Chain, vllm_config: Any, watermarking: Any) -> None:
             "mirostat and adaptive_p draw the token themselves, so the text would lose this "
             "server's watermark. Take them out of the chain."
         )
+    if is_marked and chain.has_watermark:
+        raise Refusal(
+            "A token can carry only one watermark, and this server has vLLM's own. Start it "
+            "without --watermark-config, or take watermark out of the chain."
+        )
     obstacles = {
         "speculative decoding": vllm_config.speculative_config is not None,
         # Requests then move from rank to rank, and their memory does not.

@@ -31,7 +31,8 @@ _ARGMAX = "samplers_argmax"
 _SEAL, _SEAL_KEY = "samplers_seal", secrets.token_bytes(16)
 
 front: Front | None = None  # the middleware's, if the server has that
-_unbounded, _in_worker = Intake(TRUNCATION, max_cost=None), Intake(TRUNCATION, max_cost=None)
+_unbounded = Intake(TRUNCATION, max_cost=None, is_trusted=True)
+_in_worker = Intake(TRUNCATION, max_cost=None, is_trusted=True)
 
 
 def sampling_params(chain: ChainLike, **kwargs: Any) -> SamplingParams:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from samplers import primitives
 from samplers.arrays import Array, Ops
 from samplers.arrays.values import widened
-from samplers.backends.array import calls, control, cuts, draws, edits, maps
+from samplers.backends.array import calls, control, cuts, draws, edits, keyed, maps
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.context import Context, Members
 from samplers.backends.draw_state import DrawState, start_of
@@ -43,6 +43,7 @@ _FUNCTIONS: dict[type, _Function] = {
     primitives.Bend: maps.bend,
     primitives.DrawUnderSurprise: draws.draw_under_surprise,
     primitives.DrawNearProbability: draws.draw_near_probability,
+    primitives.Keyed: keyed.draw_keyed,
     primitives.Call: calls.call,
 }
 

@@ -209,6 +209,8 @@ def _kind_of(step: p.Primitive) -> Any:
             return p.Ramp, _shape_of(step.tests)
         case p.Filter():
             return p.Filter, id(step.table), step.penalty == 0
+        case p.Keyed():
+            return p.Keyed, step.length
         case p.Age():
             return p.Age, len(step.opens) > 0
     return type(step)

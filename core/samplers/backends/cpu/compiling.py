@@ -53,6 +53,7 @@ _SHARED = (
     "columns.py",
     "encoding.py",
     "interface.py",
+    "philox.py",
     "randomness.py",
     "rows.py",
 )

@@ -58,6 +58,12 @@ def _mix(words: Lanes) -> Lanes:
     return words ^ (words >> SHIFTS[2])
 
 
+@lanewise
+def just_under_log(x: Lanes) -> Lanes:
+    """Return a close lower bound on `ln x`, which is nearly the float's bits as an integer."""
+    return (convert(reinterpret(x, np.int32), np.float32) * 2.0**-23 - 127.01) * LN2
+
+
 @kernel
 def draw(values: Floats, peaks: Floats, top: Any, rng: RngState) -> int:
     """Return a token drawn from logits. `top` is the largest, and may be `+inf`."""
@@ -106,9 +112,7 @@ def _compete(
         return (first + trailing_zeros(lane_bits(x == top)) if is_first else winner), best
     gap = where(x == top, 0.0, x - top)
     u = uniform(rng, lane_numbers() + first)
-    # Read as an integer, a float is a little under its own logarithm, so few lanes pass.
-    log_u = (convert(reinterpret(u, np.int32), np.float32) * 2.0**-23 - 127.01) * LN2
-    bounds = gap - log_u
+    bounds = gap - just_under_log(u)  # on the scores. Few lanes pass it
     if any_lane(bounds > best):
         for number in range(LANES):
             if lane(bounds, number) > best:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samplers.backends.cpu import control, cuts, edits, feedback, filters, maps, ranked
+from samplers.backends.cpu import control, cuts, edits, feedback, filters, keyed, maps, ranked
 from samplers.backends.cpu.bounded import read_bounded
 from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.control import Past
@@ -50,6 +50,10 @@ def run(
             _edit(row, code, number, past)
         elif step.kind == Kind.SCALE:
             maps.scale(row.stage, step.temperature)
+        elif step.kind == Kind.KEYED:
+            output = past.tokens[max(len(past.tokens) - past.position, 0) :]
+            if not keyed.is_repeat(step, output) and read(row, TOP):
+                keyed.narrow_to(row, keyed.draw_keyed(row, step, output))
         elif _acts(step, rng) and _read_for(row, step, erases):
             if step.kind == Kind.DRAW_UNDER_SURPRISE:
                 return feedback.draw_under_surprise(row, step, held, rng), False

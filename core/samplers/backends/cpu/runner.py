@@ -20,7 +20,7 @@ from samplers.backends.interface import DRAW, RUN, Entry, Masks, with_room
 from samplers.backends.program import Program
 from samplers.backends.rows import PackedRows, Rows, StoredRows
 from samplers.backends.workspace import Workspace
-from samplers.primitives import Cut, Draw, Map, flattened
+from samplers.primitives import Cut, Draw, Keyed, Map, flattened
 
 _WORK_PER_THREAD = 400_000  # logits and tokens; fewer are done before another thread has woken
 _address_of = NUMPY.address
@@ -148,7 +148,9 @@ def _job_of(program: Program) -> tuple[int, ...]:
     if (known := _encoded.get(program)) is None:
         code = encode(program.steps, program.earlier_ceilings)
         places = [number for array in code for number in (_address_of(array), len(array))]
-        reads_row = any(isinstance(step, Cut | Map | Draw) for step in flattened(program.steps))
+        reads_row = any(
+            isinstance(step, Cut | Map | Draw | Keyed) for step in flattened(program.steps)
+        )
         end_token = program.mask.end_token if program.mask else 0
         facts = reads_row, program.reach, program.greedy, end_token
         known = _encoded.setdefault(program, (code, (*places, *facts)))

@@ -203,6 +203,14 @@ def max_lane(e: _Emitter, v: Lanes) -> Any:
     return e.call(f"llvm.vector.reduce.fmax.v{LANES}f32", ir.FloatType(), v, fastmath=["nnan"])
 
 
+@_operation(lambda v, number: v if v == Vector(types.int32) else None)
+def high_product(e: _Emitter, v: Lanes, number: Any) -> Lanes:
+    """Return the upper half of each lane's 64-bit product with a number, without signs."""
+    b, wide = e.builder, ir.VectorType(ir.IntType(64), LANES)
+    product = b.mul(b.zext(v, wide), b.zext(e.lanes(number, e.types[1], e.result), wide))
+    return b.trunc(b.lshr(product, wide([32] * LANES)), v.type)
+
+
 @_operation(lambda v, kind: Vector(kind.dtype))
 def convert(e: _Emitter, v: Lanes, kind: Any) -> Lanes:
     instruction = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from samplers import filter_tables, limits, primitives
-from samplers.backends import draw_state, encoding, interface, randomness
+from samplers.backends import draw_state, encoding, interface, philox, randomness
 from samplers.backends.cuda import launch
 from samplers.primitives import KINDS, Edit, Kind
 
@@ -41,6 +41,10 @@ def _generated(dtype: str, is_aligned: bool) -> str:
         **{kind.name: kind.value for kind in Kind},
         **{f"MIX_SHIFT_{n}": shift for n, shift in enumerate(randomness.SHIFTS)},
         **{f"MIX_MULTIPLIER_{n}": factor for n, factor in enumerate(randomness.MULTIPLIERS)},
+        "PHILOX_ROUNDS": philox.ROUNDS,
+        **{f"PHILOX_MULTIPLIER_{n}": word for n, word in enumerate(philox.MULTIPLIERS)},
+        **{f"PHILOX_KEY_STEP_{n}": word for n, word in enumerate(philox.KEY_STEPS)},
+        **_named(philox, "CONTEXT_TAG TOKEN_TAG"),
         **_named(interface, "RUN WRITE DRAW"),
         **_named(launch, "MOST_CHANGES CARGO_BYTES"),
         **_named(encoding, "SINGLES LONGEST_REST SECOND_TOKENS FIRST_SETS RESTS"),
@@ -52,6 +56,7 @@ def _generated(dtype: str, is_aligned: bool) -> str:
     doubles = {
         **_named(primitives, "GREEDY_BELOW NEAR_SHARPNESS NEAR_WIDTH LARGEST_RAMP"),
         **_named(randomness, "BELOW_ONE"),
+        **_named(philox, "LEAST_NOISE MOST_NOISE"),
         **_named(draw_state, "LARGEST_START"),
     }
     fields = (f"{_C_TYPES[encoding.STEP[name].kind]} {name};" for name in encoding.STEP.names or ())

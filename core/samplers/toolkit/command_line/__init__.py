@@ -7,10 +7,11 @@ from samplers.toolkit.command_line.completing import (
     warn_of_cut_off,
     warn_of_early_end,
 )
-from samplers.toolkit.command_line.generating import add_generation_options, complete
+from samplers.toolkit.command_line.generating import DEFAULT_MODEL, add_generation_options, complete
 from samplers.toolkit.command_line.printing import printable
 
 __all__ = [
+    "DEFAULT_MODEL",
     "add_generation_options",
     "chosen_chain",
     "complete",

@@ -8,7 +8,7 @@ from samplers.chain import Chain
 from samplers.errors import SamplerError, quote
 from samplers.toolkit.command_line.chain_options import add_chain_options
 
-_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def add_generation_options(
@@ -18,7 +18,10 @@ def add_generation_options(
     add, about = parser.add_argument, "goes in the model's chat template, if any"
     add("prompt", nargs=prompts, type=_text, metavar="PROMPT", help=about)
     add(
-        "--model", default=_MODEL, metavar="M", help="a hub name or a folder (default: %(default)s)"
+        "--model",
+        default=DEFAULT_MODEL,
+        metavar="M",
+        help="a hub name or a folder (default: %(default)s)",
     )
     engines = "default: the one that suits what is installed, here %(default)s"
     add("--engine", choices=sorted(hooks.engines()), default=default_engine(), help=engines)

@@ -193,14 +193,19 @@ class Intake:
     def _with_required(self, chain: Chain) -> Chain:
         if not self.required:
             return chain
-        last = [sampler for sampler in self.required if Chain(sampler).has_memory]
+        last = [sampler for sampler in self.required if _draws(Chain(sampler))]
+        own = (one for one in chain if one not in last)  # a preset may have the same ending
         try:
-            return Chain(*(one for one in self.required if one not in last), chain, *last)
+            return Chain(*(one for one in self.required if one not in last), *own, *last)
         except SamplerError as error:
             raise Refusal(
                 f"This server adds {self.required!s:.200} to every request, and that does not fit "
                 f"this one's chain: {error}"
             ) from None
+
+
+def _draws(chain: Chain) -> bool:
+    return chain.has_memory or chain.has_watermark
 
 
 def _is_outside(chain: Chain, parts: Iterable[Chain]) -> list[bool]:

@@ -7,6 +7,7 @@ import threading
 from typing import Any, NamedTuple
 
 from samplers.errors import SamplerError
+from samplers.rules.truncation import TopK
 from samplers.toolkit.serving.intake import Admission
 from samplers.toolkit.serving.refusals import cause_of
 
@@ -20,6 +21,7 @@ class _Metrics(NamedTuple):
     presets: Any
     refusals: Any
     endings: Any
+    unmarked: Any
     preparing: Any
 
 
@@ -38,6 +40,7 @@ def _registered() -> _Metrics:
         Counter("samplers_preset_requests", "Requests that used a preset.", ["preset"]),
         Counter("samplers_refusals", "Requests that were refused.", ["cause"]),
         Counter("samplers_early_endings", "Requests that were ended early.", ["cause"]),
+        Counter("samplers_unmarked_requests", "Greedy requests, which no watermark can mark."),
         Histogram("samplers_prepare_seconds", "Time to read and check a chain.", buckets=_SECONDS),
     )
 
@@ -49,6 +52,8 @@ def count_request(admission: Admission, seconds: float) -> None:
         metrics.requests.labels(name).inc()
     for name in set(admission.presets):
         metrics.presets.labels(name).inc()
+    if admission.chain.has_watermark and (admission.chain.greedy or TopK(1) in admission.chain):
+        metrics.unmarked.inc()
     metrics.preparing.observe(seconds)
 
 

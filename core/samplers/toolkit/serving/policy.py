@@ -14,14 +14,23 @@ from samplers.errors import Refusal, SamplerError, is_passing, quote, suggestion
 
 
 class Policy:
-    """It judges only a request's own samplers. None for `allow` or `max_cost` is no bound."""
+    """It judges only a request's own samplers. None for `allow` or `max_cost` is no bound.
 
-    def __init__(self, allow: Any = None, forbid: Any = None, max_cost: Any = limits.MAX_COST):
+    With `is_trusted`, requests may also use what is for operators, such as a watermark's key.
+    """
+
+    def __init__(
+        self,
+        allow: Any = None,
+        forbid: Any = None,
+        max_cost: Any = limits.MAX_COST,
+        is_trusted: bool = False,
+    ) -> None:
         if max_cost is not None and not (type(max_cost) in (int, float) and 0 < max_cost < 1e9):
             raise SamplerError(
                 f"max_cost must be a positive number, or null for no bound; got {quote(max_cost)}."
             )
-        self.max_cost = max_cost
+        self.max_cost, self._is_trusted = max_cost, is_trusted
         self.allow = None if allow is None else _names_in("allow", allow)
         self.forbid = [] if forbid is None else _names_in("forbid", forbid)
 
@@ -32,11 +41,21 @@ class Policy:
 
     def permits(self, name: str) -> bool:
         """Return whether requests may use the sampler with this name."""
-        return name not in self.forbid and (self.allow is None or name in self.allow)
+        is_allowed = name not in self.forbid and (self.allow is None or name in self.allow)
+        return is_allowed and not self._is_reserved(name)
+
+    def _is_reserved(self, name: str) -> bool:
+        kind = known_samplers().get(name)
+        return kind is not None and kind.is_for_operators and not self._is_trusted
 
     def check_names(self, names: Iterable[str]) -> None:
         """Refuse the first of these samplers that requests may not use."""
         for name in names:
+            if self._is_reserved(name):
+                raise Refusal(
+                    f"Only the server's config may use {name}. Leave it out of the request.",
+                    "forbidden",
+                )
             if not self.permits(name):
                 raise Refusal(
                     f"This server does not let requests use {name}. Leave it out, with any field "

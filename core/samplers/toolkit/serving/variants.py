@@ -9,7 +9,7 @@ from samplers.chain import Chain, Sampler
 from samplers.chain.cache import BoundedCache
 from samplers.chain.parser import size_of
 from samplers.chain.trust import already_checked
-from samplers.primitives import Cut, Draw, Map, Primitive
+from samplers.primitives import Cut, Draw, Keyed, Map, Primitive
 from samplers.rules.control import When
 from samplers.rules.reshaping import Temperature
 from samplers.vocabulary import StandInVocabulary
@@ -28,7 +28,7 @@ def _edits(sampler: Sampler) -> bool:
 def _only_reshapes(steps: list[Primitive]) -> bool:
     """A plugin's sampler may both ban and cut. One that draws could not stand before the best."""
     cuts = [isinstance(step, Cut | Map) for step in steps]
-    return (any(cuts) and all(cuts)) or any(isinstance(step, Draw) for step in steps)
+    return (any(cuts) and all(cuts)) or any(isinstance(step, Draw | Keyed) for step in steps)
 
 
 _variants: BoundedCache[Chain] = BoundedCache(limits.CACHE_BYTES)

@@ -4,6 +4,7 @@
 #include "edits.cuh"
 #include "entropy.cuh"
 #include "feedback.cuh"
+#include "keyed.cuh"
 #include "maps.cuh"
 
 // Scans the row if no step of this stage has yet, and returns its sums if they are wanted.
@@ -15,8 +16,9 @@ INLINE Sums prepare(Stage& stage, bool wants_sums) {
     return sums;
 }
 
-// Returns whether a step acts this time. Only a `Ceiling` tosses a coin.
+// Returns whether a step acts this time. A `Ceiling` tosses a coin.
 INLINE bool acts(const Step& step) {
+    if (step.kind == KEYED) return !is_repeated_context(step);
     return step.kind != CEILING || Random().uniform(-1 - step.occurrence) < float(step.probability);
 }
 
@@ -40,6 +42,12 @@ INLINE Stage cut_or_map(const Stage& stage, const Step& step, Sums sums) {
             return apply_ceiling(stage, step, sums);
         case SCALE_BY_ENTROPY:
             return scale_by_entropy(stage, step, sums);
+        case KEYED: {
+            Stage only = stage;
+            int token = draw_keyed(stage, step);
+            keep_only(only, token, value_of(stage, token));
+            return only;
+        }
         case BEND:
             write_bent(stage, step);
             return after_writing();
