@@ -29,7 +29,8 @@ def test_the_built_in_backends_are_registered():
 def test_every_built_in_sampler_has_an_oracle_and_a_maker():
     known = known_samplers().items()
     built_in = {name for name, sampler in known if sampler.__module__.startswith("samplers.")}
-    assert built_in == {*oracle.RULES, *oracle.CONDITIONS} == {*MAKERS, *random_inputs.CONDITIONS}
+    assert built_in == {*oracle.RULES, *oracle.CONDITIONS} - {"watermark"}  # which is a plugin
+    assert built_in == {*MAKERS, *random_inputs.CONDITIONS}
 
 
 @pytest.mark.parametrize("name", MAKERS)
