@@ -455,6 +455,14 @@ class Keyed(Primitive):
 
     output_only = True
 
+    def with_secret(self) -> Keyed:
+        """Return the step with its secret filled in."""
+        return Keyed(self.read_secret, self.length, self.window, self.read_secret())
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        blank = Keyed(self.read_secret, self.length, self.window)  # no pickle may have the secret
+        return (Keyed.with_secret, (blank,)) if self.secret else super().__reduce_ex__(protocol)
+
 
 class Follower(abc.ABC):
     """Follows one output on the host, and says which tokens may come next.

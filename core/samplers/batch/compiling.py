@@ -150,9 +150,7 @@ def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> 
 
 
 def _with_secret(step: Primitive) -> Primitive:
-    if isinstance(step, Keyed):
-        return dataclasses.replace(step, secret=step.read_secret())
-    return step
+    return step.with_secret() if isinstance(step, Keyed) else step
 
 
 def _has_current_secret(program: Program) -> bool:

@@ -154,6 +154,6 @@ def _check_beside_guidance(chain: Chain) -> None:
         if sampler not in edits and sampler.text_name != "temperature":
             raise Refusal(
                 f"TensorRT-LLM applies response_format after the chain, where {sampler.text_name} "
-                "may have left no token that fits. Leave that out, or send the schema as the "
-                "top-level json_schema, which acts first."
+                "may have left no token that fits. Send the schema as the top-level json_schema, "
+                "which acts first."
             )

@@ -55,7 +55,9 @@ def test_nothing_that_is_stored_or_printed_has_the_secret(tmp_path):
         batch.sample(np.zeros((1, 8), np.float32))
     trace.save(tmp_path / "trace")
     shown = f"{chain} {chain!r} {[*chain]} {toolkit.compile(chain)!r}".encode()
-    for data in shown, pickle.dumps(chain), (tmp_path / "trace").read_bytes():
+    compiled = pickle.dumps(toolkit.compile(MARK))
+    assert pickle.loads(compiled).program.steps[0].secret == SECRET
+    for data in shown, compiled, pickle.dumps(chain), (tmp_path / "trace").read_bytes():
         assert b"watermark" in data
         assert str(SECRET).encode() not in data
         assert struct.pack("<Q", SECRET) not in data
@@ -100,3 +102,8 @@ def test_greedy_requests_are_counted(body, count):
     before = REGISTRY.get_sample_value("samplers_unmarked_requests_total") or 0
     taken(body, require=MARK)
     assert REGISTRY.get_sample_value("samplers_unmarked_requests_total") == before + count
+
+
+def test_a_default_that_would_lose_the_mark_stops_the_server():
+    with pytest.raises(SamplerError, match="Leave out mirostat"):
+        Config.of({"require": MARK, "default": "mirostat()"}, "config").intake()

@@ -82,6 +82,8 @@ class Intake:
         self.default = self._default and known.chain_of(self._default)
         required = {} if require is None else require
         self.required = known.chain_of(known.configured("The require chain", required))
+        if isinstance(self.default, Chain):
+            self._with_required(self.default)  # or every plain request would be refused
         # One request comes many times: for each prompt, each sample and each preemption.
         self._answers: BoundedCache[list[Admission | _Refused | None]]
         self._answers = BoundedCache(limits.CACHE_BYTES)
@@ -198,9 +200,11 @@ class Intake:
         try:
             return Chain(*(one for one in self.required if one not in last), *own, *last)
         except SamplerError as error:
+            rivals = [one.text_name for one in chain if last and _draws(Chain(one))]
+            reason = f"Only one sampler can draw. Leave out {rivals[0]}." if rivals else error
             raise Refusal(
                 f"This server adds {self.required!s:.200} to every request, and that does not fit "
-                f"this one's chain: {error}"
+                f"the chain {chain!s:.200}. {reason}"
             ) from None
 
 

@@ -6,8 +6,10 @@ import functools
 import threading
 from typing import Any, NamedTuple
 
+from samplers.chain import Chain
 from samplers.errors import SamplerError
-from samplers.rules.truncation import TopK
+from samplers.rules.floors import MinP
+from samplers.rules.truncation import TopK, TopP
 from samplers.toolkit.serving.intake import Admission
 from samplers.toolkit.serving.refusals import cause_of
 
@@ -52,9 +54,13 @@ def count_request(admission: Admission, seconds: float) -> None:
         metrics.requests.labels(name).inc()
     for name in set(admission.presets):
         metrics.presets.labels(name).inc()
-    if admission.chain.has_watermark and (admission.chain.greedy or TopK(1) in admission.chain):
+    if admission.chain.has_watermark and _leaves_no_choice(admission.chain):
         metrics.unmarked.inc()
     metrics.preparing.observe(seconds)
+
+
+def _leaves_no_choice(chain: Chain) -> bool:
+    return chain.greedy or any(one in chain for one in (TopK(1), TopP(0), MinP(1)))
 
 
 def count_refusal(error: SamplerError) -> None:
