@@ -16,6 +16,7 @@ from benchmarks.parts import (
     fairness,
     grammars,
     host,
+    logprobs,
     memory,
     mixed,
     mlx,
@@ -37,7 +38,7 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         *(chains, truncation, step, sample, threads, mixed, memory, scale, startup, repeats, add),
-        *(churn, control, text, watermark, fairness, host, vllm, grammars, trtllm, mlx),
+        *(churn, control, text, watermark, logprobs, fairness, host, vllm, grammars, trtllm, mlx),
     )
 }
 

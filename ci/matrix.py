@@ -167,6 +167,12 @@ LM_EVAL = Environment(
     (*_pins(NEWEST, "transformers"), "lm-eval==0.4.13", "accelerate", "pytest"),
     torch=TORCH,
 )
+TRL = Environment(
+    ".venv-trl",
+    "transformers,grammars",
+    (*_pins(NEWEST, "transformers"), "trl==1.20.0", "pytest"),
+    torch=TORCH,
+)
 
 _MLX_BESIDE_TORCH = "integration_tests/mlx/test_against_transformers.py"
 _MLX_ALONE = f"integration_tests/mlx --ignore {_MLX_BESIDE_TORCH}"
@@ -180,6 +186,7 @@ _TRITON_SAMPLE = [
         f"core/tests/test_random_chains.py::test_{name}"
         for name in ("each_kind_of_row", "long_chains_of_several_stages")
     ),
+    "core/tests/test_drawn_logprobs.py::test_a_rule_that_draws_gives_the_odds_that_it_drew_from",
     "plugins/vllm/tests",
 ]
 _TRITON_ALL = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"
@@ -187,7 +194,10 @@ _TRITON_ALL += " plugins/watermark/tests/test_marking.py"
 _CUDA_COMPILED = "core/tests/test_cuda_compiles.py"
 _CUDA_SAMPLE = [
     "core/tests/test_cuda_*.py",
-    *(f"core/tests/test_{name}.py" for name in ("release", "history", "interruptions")),
+    *(
+        f"core/tests/test_{name}.py"
+        for name in ("release", "history", "interruptions", "drawn_logprobs")
+    ),
     *(
         f"core/tests/test_random_chains.py::test_{name}"
         for name in ("each_kind_of_row", "long_chains_of_several_stages")
@@ -295,5 +305,6 @@ SLOW = [
     Part("trtllm-pinned", _pytest(TRTLLM_PINNED, _TRTLLM), "transformers llguidance"),
     Part("install-slow", _pytest(MAIN, "integration_tests/install -m slow")),
     Part("lm-eval", _pytest(LM_EVAL, "integration_tests/evaluating"), "lm-eval"),
+    Part("trl", _pytest(TRL, "integration_tests/training"), "trl"),
 ]
 PARTS = {part.name: part for part in [QUICKEST, *USUAL, *ENGINES, *SLOW]}

@@ -2,6 +2,7 @@
 
 from samplers import primitives
 from samplers.batch import Batch, apply
+from samplers.batch.logprobs import logprobs
 from samplers.chain import Chain, Condition, Sampler
 from samplers.errors import NoLiveTokenError, SamplerError
 from samplers.history import History
@@ -76,6 +77,7 @@ __all__ = [
     "apply",
     "hookimpl",
     "load",
+    "logprobs",
     "parse",
     "primitives",
 ]

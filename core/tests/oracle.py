@@ -48,6 +48,19 @@ def run(request, logits):
     return x
 
 
+def logprobs(request, logits):
+    """The log-probability with which the chain draws each token."""
+    x = on_entry(logits)
+    if (only := forced(request, x)) is not None:
+        x = only
+    else:
+        for name, sampler, step in steps(request):
+            x = x if name == "watermark" else (ODDS.get(name) or RULES[name])(sampler, x, step, 0.0)
+    return (
+        np.where(np.arange(len(x)) == x.argmax(), 0, -np.inf) if greedy(request) else log_softmax(x)
+    )
+
+
 def next_number(request, logits, token):
     """What the chain's last rule remembers once it has drawn `token`."""
     *earlier, (name, last, _) = (step for step in steps(request) if step[0] not in FORCING)

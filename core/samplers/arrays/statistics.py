@@ -38,7 +38,7 @@ class Statistics:
 
     @functools.cached_property
     def expected_gap(self) -> Array:
-        terms = self._xp.where(self.weights > 0, self.weights * self.gaps, 0.0)
+        terms = self.weights * self._xp.where(self.weights > 0, self.gaps, 0.0)
         return self._xp.sum(terms) / self.total
 
     @property

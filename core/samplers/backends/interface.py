@@ -21,6 +21,7 @@ from samplers.primitives import Primitive
 RUN = 1  # run each row's program
 WRITE = 2  # and leave the result in the logits
 DRAW = 4  # draw a token from the result
+LOGPROB = 8  # and find its log-probability
 PROCESS = RUN | WRITE
 
 
@@ -53,6 +54,9 @@ class Runner(Protocol):
 
     def run(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
         """Return the drawn tokens if the task has `DRAW`, and otherwise the logits.
+
+        With `LOGPROB` it returns the tokens and their log-probabilities. If a step of the program
+        drew the token, that is under the distribution from which it drew. A greedy row has 0.
 
         There is at least one row. Only a task with `RUN` may write to the logits. A row with no
         live token draws -1. Each of `masks` must be applied before the next is asked for. On the

@@ -57,6 +57,11 @@ class Program:
         last = self.steps[-1] if self.steps else None
         return last if isinstance(last, p.Draw) else None
 
+    @property
+    def ends_in_a_draw(self) -> bool:
+        """Whether the last step is one that may leave only the token which it has drawn."""
+        return any(isinstance(step, p.Draw | p.Keyed) for step in self.steps[-1:])
+
 
 class Tap(NamedTuple):
     """A place in a program at which an observer stands."""

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from samplers.arrays import Ops, ops_for
-from samplers.backends.interface import DRAW, PROCESS, RUN
+from samplers.backends.interface import DRAW, LOGPROB, PROCESS, RUN
 from samplers.backends.rows import Rows, Slots
 from samplers.batch.step import Stepper, check_shape
 from samplers.batch.token_store import TokenStore, as_tokens
@@ -156,12 +156,15 @@ class Batch:
         drafts: Sequence[Tokens] | None = None,
         history: History | None = None,
         write: bool = True,
+        logprobs: bool = False,
     ) -> Any:
         """Run each row's chain and draw a token id from the result, as `process` and `draw` would.
 
         With `write=False` it draws the same tokens sooner, and `logits` is left undefined.
+        With `logprobs=True` it returns the ids and the log-probability with which each was drawn.
         """
-        return self._step((PROCESS if write else RUN) | DRAW, logits, keys, drafts, history)
+        task = (PROCESS if write else RUN) | DRAW | (LOGPROB if logprobs else 0)
+        return self._step(task, logits, keys, drafts, history)
 
     @locked
     def forced(self, key: Hashable) -> list[int]:
@@ -201,6 +204,8 @@ class Batch:
                 "Pass keys= to name the request of each row."
             )
         if not count:
+            if task & LOGPROB:
+                return xp.zeros(0, "int64"), xp.zeros(0, "float32")
             return xp.zeros(0, "int64") if task & DRAW else logits
         rows: Rows
         if history is None:
@@ -210,7 +215,9 @@ class Batch:
         else:
             raise SamplerError("Pass drafts= or history=, not both: a History has its own drafts.")
         result = self._stepper.run(task, logits, rows)
-        return _checked(xp, result) if task & DRAW else result
+        if task & DRAW:
+            _check_drawn(xp, result[0] if task & LOGPROB else result)
+        return result
 
     def _slot(self, key: Hashable) -> int:
         try:
@@ -253,20 +260,21 @@ def apply(
     """
     xp = ops_for(logits)
     check_shape(logits)
-    rows = len(logits)
-    columns = zip(
-        _one_per_row("chains", chains, rows)
-        if isinstance(chains, list | tuple)
-        else [parse(chains)] * rows,  # type: ignore[arg-type]
-        [()] * rows if prompts is None else _one_per_row("prompts", prompts, rows),
-        [()] * rows if outputs is None else _one_per_row("outputs", outputs, rows),
-        [None] * rows if seeds is None else _one_per_row("seeds", seeds, rows),
-        strict=True,
-    )
+    columns = per_row(len(logits), chains, prompts=prompts, outputs=outputs, seeds=seeds)
     batch = Batch(tokenizer, backend)
     for row, (chain, prompt, output, seed) in enumerate(columns):
         batch.add(row, chain, prompt=prompt, output=output, seed=seed, end_tokens=end_tokens)
     return batch.process(xp.copy(logits))
+
+
+def per_row(rows: int, chains: Any, **arguments: Any) -> Iterable[tuple[Any, ...]]:
+    """Return each row's chain and its entry of each argument. An argument may be None."""
+    is_listed = isinstance(chains, list | tuple)
+    columns = [_one_per_row("chains", chains, rows) if is_listed else [parse(chains)] * rows]
+    for name, values in arguments.items():
+        default = () if name in ("prompts", "outputs") else None
+        columns.append([default] * rows if values is None else _one_per_row(name, values, rows))
+    return zip(*columns, strict=True)
 
 
 def _as_array(slots: Any) -> Slots:
@@ -295,11 +303,10 @@ def _one_per_row(argument: str, values: Any, rows: int) -> Any:
     return values
 
 
-def _checked(xp: Ops, tokens: Any) -> Any:
+def _check_drawn(xp: Ops, tokens: Any) -> None:
     if xp.on_host and -1 in (drawn := tokens.tolist()):
         error = NoLiveTokenError(
             f"Row {drawn.index(-1)} has no token to draw: all its logits are -inf or NaN."
         )
         error.tokens = tokens
         raise error
-    return tokens

@@ -19,6 +19,7 @@ from samplers.arrays import Array, Ops, dtype_name
 from samplers.arrays.values import narrowed, widened
 from samplers.backends.interface import (
     DRAW,
+    LOGPROB,
     PROCESS,
     RUN,
     VACANT,
@@ -66,15 +67,21 @@ class SegmentedRunner:
             return self.whole.run(task, logits, rows, masks)
         xp, logits = self._xp, self.whole.run(PROCESS, logits, rows, masks)
         self._workspace.release()
+        early = xp.zeros(len(logits), "float32") if task & LOGPROB else None
         with xp.quiet():
             for places, selected, is_done in rows.select(xp, self._is_split, self._at_once):
-                x = self._run_segments(widened(xp, logits[places]), selected)
+                x, found = self._run_segments(widened(xp, logits[places]), selected, task)
                 is_kept = xp.max(x) > -math.inf  # a dead row stays as it came
                 is_kept = is_kept if is_done is None else is_kept & ~is_done
                 x = narrowed(xp, x, dtype_name(logits))
                 logits = xp.put(logits, places, xp.where(is_kept, x, logits[places]))
+                if found is not None:
+                    early = xp.put(early, places, xp.where(is_kept[:, 0], found, early[places]))
                 del x
-        return self.whole.run(DRAW, logits, rows, ()) if task & DRAW else logits
+        if early is None:
+            return self.whole.run(DRAW, logits, rows, ()) if task & DRAW else logits
+        tokens, logprobs = self.whole.run(DRAW | LOGPROB, logits, rows, ())
+        return tokens, xp.where(logprobs == 0, early, logprobs)  # 0 where a step has drawn already
 
     def _assign_segments(self, slot: int, segments: list[Entry]) -> None:
         for (_, changed), entry in zip(self._turns, _padded(segments), strict=False):
@@ -85,9 +92,10 @@ class SegmentedRunner:
         else:
             self.segments.pop(slot, None)
 
-    def _run_segments(self, x: Array, rows: Rows) -> Array:
+    def _run_segments(self, x: Array, rows: Rows, task: int) -> tuple[Array, Array]:
+        """Return the rows, and if wanted the log-probability of what any of their steps drew."""
         own = [self.segments[slot] for slot in set(rows.slots.tolist())]
-        xp, forced = self._xp, None
+        xp, forced, logprobs = self._xp, None, None
         for turn, entries in enumerate(itertools.zip_longest(*own, fillvalue=VACANT)):
             runner: Any = self._runner_for(turn, x)
             if not any(entry.program.steps for entry in entries):
@@ -95,9 +103,18 @@ class SegmentedRunner:
             if turn == 0:  # a forced row is dead for the other steps, which then leave it alone
                 forced = runner.forced(x, rows)
                 x = xp.where(xp.max(forced) > -math.inf, -math.inf, x)
+            elif task & LOGPROB and any(entry.program.ends_in_a_draw for entry in entries):
+                _, found = runner.run(PROCESS | DRAW | LOGPROB, x := xp.writable(x), rows, ())
+                has_drawn = xp.upload(self._draws_in(turn, rows)) & (found > -math.inf)
+                logprobs = xp.where(has_drawn, found, 0.0 if logprobs is None else logprobs)
             else:
                 x = runner.run(PROCESS, xp.writable(x), rows, ())
-        return x if forced is None else xp.where(xp.max(forced) > -math.inf, forced, x)
+        return x if forced is None else xp.where(xp.max(forced) > -math.inf, forced, x), logprobs
+
+    def _draws_in(self, turn: int, rows: Rows) -> Array:
+        """Return for each row whether its segment with this number ends in a draw."""
+        segments = (self.segments[slot][turn:] or [VACANT] for slot in rows.slots.tolist())
+        return np.array([own[0].program.ends_in_a_draw for own in segments])
 
     def _runner_for(self, turn: int, like: Array) -> Runner:
         """Return the runner that has each slot's segment with this number."""
@@ -138,7 +155,7 @@ def _split(program: Program, lacks: Callable[[Primitive], bool]) -> list[Program
     if not any(map(is_lacking, program.steps)):
         return []
     forces = tuple(step for step in program.steps if isinstance(step, Force))
-    others, ceilings = program.steps[len(forces) :], 0
+    others, ceilings = program.steps[len(forces) :], program.earlier_ceilings
     found = [Program((), program.greedy, program.mask), Program(forces, program.greedy)]
     if others and is_lacking(others[0]):
         found.append(Program((), program.greedy))  # the backend has the next turn

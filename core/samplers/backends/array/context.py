@@ -23,6 +23,14 @@ class Window(NamedTuple):
     known: Array  # false past the start of the row's history
 
 
+class Drawn(NamedTuple):
+    """What a step has drawn."""
+
+    odds: Array  # the logits from which it drew
+    token: Array
+    counts: Array = True  # whether the row kept the result
+
+
 class Members(NamedTuple):
     """The requests of a group's rows."""
 
@@ -47,6 +55,8 @@ class Context:
         self._near = NUMPY if history.is_numpy() else xp  # where the per-row fields lie
         self._keys, self.greedy, self._host_keys = members
         self.number = number  # what a `Draw` reads and updates
+        self.drawn: Drawn | None = None
+        self.has_drawn_numbers = False  # whether a `Call` has asked for random numbers
         self._ranked: tuple[Array, Array] = None, None
 
     def largest(self, x: Array, count: int) -> Array:

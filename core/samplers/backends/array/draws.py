@@ -7,7 +7,7 @@ import math
 from samplers.arrays import Array, Ops
 from samplers.arrays.statistics import Statistics
 from samplers.backends.array.arguments import FLOAT32_MAX, Arguments
-from samplers.backends.array.context import Context, uniform
+from samplers.backends.array.context import Context, Drawn, uniform
 from samplers.primitives import NEAR_SHARPNESS, NEAR_WIDTH, Draw, DrawUnderSurprise
 
 _LN2 = math.log(2)
@@ -18,9 +18,17 @@ def draw(xp: Ops, x: Array, context: Context) -> Array:
     return xp.fused(_gumbel_max)(xp, x, context.largest(x, 1), context.greedy, *context.stream)
 
 
+def logprob(xp: Ops, drawn: Drawn, context: Context) -> Array:
+    """Return a column with the log-probability of each drawn token, or 0 if it does not count."""
+    row = Statistics(xp, drawn.odds)
+    found = xp.take(row.gaps, drawn.token) - row.log_total
+    return xp.where(~context.greedy & drawn.counts, found, 0.0)
+
+
 def draw_under_surprise(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     kept = Statistics(xp, _under_surprise(xp, x, context.number))
     token = draw(xp, kept.gaps, context)
+    context.drawn = Drawn(kept.gaps, token)
     excess = (kept.log_total - xp.take(kept.gaps, token)) / _LN2 - args.floats("target")
     context.number = xp.clip(
         context.number - args.floats("rate") * excess, -FLOAT32_MAX, FLOAT32_MAX
@@ -31,7 +39,9 @@ def draw_under_surprise(xp: Ops, x: Array, args: Arguments, context: Context) ->
 def draw_near_probability(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     row = Statistics(xp, x)
     p = row.weights / row.total
-    token = draw(xp, _near(xp, p, row.live, args.floats("target"), context.number), context)
+    near = _near(xp, p, row.live, args.floats("target"), context.number)
+    token = draw(xp, near, context)
+    context.drawn = Drawn(near, token)
     context.number = context.number + args.floats("rate") * (xp.take(p, token) - context.number)
     return _only(xp, x, token)
 

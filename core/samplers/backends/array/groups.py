@@ -14,7 +14,7 @@ from samplers.arrays import Array, Ops
 from samplers.arrays.values import widened
 from samplers.backends.array import calls, control, cuts, draws, edits, keyed, maps
 from samplers.backends.array.arguments import Arguments
-from samplers.backends.array.context import Context, Members
+from samplers.backends.array.context import Context, Drawn, Members
 from samplers.backends.draw_state import DrawState, start_of
 from samplers.backends.interface import Entry
 from samplers.history import FullHistory
@@ -22,7 +22,7 @@ from samplers.history import FullHistory
 _Function = Callable[[Ops, Array, Arguments, Context], Array]
 _Steps = list[tuple[_Function, Arguments]]
 
-_FUNCTIONS: dict[type, _Function] = {
+FUNCTIONS: dict[type, _Function] = {
     primitives.PenalizeSeen: edits.penalize_seen,
     primitives.PenalizeRepeats: edits.penalize_repeats,
     primitives.BanRepeats: edits.ban_repeats,
@@ -46,6 +46,18 @@ _FUNCTIONS: dict[type, _Function] = {
     primitives.Keyed: keyed.draw_keyed,
     primitives.Call: calls.call,
 }
+
+
+class Logprobs:
+    """Adds up each row's log-probability over its draws: that of a step, and the final one."""
+
+    def __init__(self, xp: Ops, rows: int, dtype: str) -> None:
+        self._xp, self.sums = xp, xp.zeros(rows, "float64" if dtype == "float64" else "float32")
+
+    def add(self, places: Array, drawn: Drawn | None, has_live: Array, context: Context) -> None:
+        if drawn:
+            found = self._xp.where(has_live, draws.logprob(self._xp, drawn, context), -math.inf)
+            self.sums = self._xp.put(self.sums, places, self.sums[places] + found[:, 0])
 
 
 class Group:
@@ -76,16 +88,24 @@ class Group:
         if forced is not None:
             is_forced = xp.max(forced) > -math.inf
             x, has_drawn = xp.where(is_forced, forced, x), has_live & ~is_forced
+            if drawn := context.drawn:
+                context.drawn = drawn._replace(counts=has_drawn & drawn.counts)
         if rings is not None:
             after = xp.where(has_drawn, xp.astype(context.number, "float32"), before)
             state.keep(xp, rings, history, after)
             x = state.along_with(xp, x)
         return x, has_live, context
 
-    def sample(self, logits: Array, history: FullHistory, state: DrawState) -> Array:
+    def sample(
+        self, logits: Array, history: FullHistory, state: DrawState, logprobs: Logprobs | None
+    ) -> Array:
         """Return a token for each row, drawn from its result before that is rounded."""
         x, has_live, context = self.run(logits, history, state)
-        return self._xp.fused(_if_live)(self._xp, has_live, draws.draw(self._xp, x, context))
+        tokens = draws.draw(self._xp, x, context)
+        if logprobs:
+            logprobs.add(self.places, context.drawn, has_live, context)
+            logprobs.add(self.places, Drawn(x, tokens), has_live, context)
+        return self._xp.fused(_if_live)(self._xp, has_live, tokens)
 
     def forced(self, logits: Array, history: FullHistory) -> Array:
         """Return the rows as their `Force` steps leave them, with no token where none acts."""
@@ -106,7 +126,7 @@ def _steps_of(xp: Ops, programs: Sequence[Sequence[Any]], ceilings: int) -> _Ste
     steps, leaders = [], None
     for column in zip(*programs, strict=True):
         kind, args = type(column[0]), Arguments(xp, column, ceilings, leaders)
-        steps.append((_FUNCTIONS.get(kind, _gate), args))
+        steps.append((FUNCTIONS.get(kind, _gate), args))
         ceilings += primitives.count_ceilings(column[:1])
         if kind is primitives.KeepBest:
             leaders = max(args.largest("count"), 1)

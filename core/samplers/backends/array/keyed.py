@@ -9,7 +9,7 @@ import numpy as np
 from samplers.arrays import Array, Ops
 from samplers.backends import philox
 from samplers.backends.array.arguments import Arguments
-from samplers.backends.array.context import Context
+from samplers.backends.array.context import Context, Drawn
 
 
 def draw_keyed(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
@@ -28,6 +28,7 @@ def draw_keyed(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     gaps = x[:, xp.clip(tokens, 0, vocab - 1)] - context.largest(x, 1)
     winner = tokens[xp.argmax(xp.where(tokens < vocab, gaps + noise, -math.inf))]
     is_repeat = _is_repeat(xp, output, length, args.ints("window"))
+    context.drawn = Drawn(x, winner, ~is_repeat)
     return xp.where(is_repeat | (xp.arange(vocab) == winner), x, -math.inf)
 
 

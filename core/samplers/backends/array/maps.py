@@ -17,16 +17,21 @@ def scale(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
 
 def scale_by_entropy(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     row, low = Statistics(xp, x), args.floats("low")
-    evenness = xp.clip(row.entropy / xp.log(row.count), 0, 1)
-    temperature = low + (args.floats("high") - low) * evenness ** args.floats("exponent")
+    # Infinities and zeros are kept out of the arithmetic, where they would make a gradient NaN.
+    evenness = xp.clip(row.entropy / xp.log(xp.clip(row.count, 2, None)), 0, 1)
+    is_zero, exponent = evenness == 0, args.floats("exponent")
+    share = xp.where(is_zero, 0.0**exponent, xp.where(is_zero, 1.0, evenness) ** exponent)
+    temperature = low + (args.floats("high") - low) * share
     temperature = xp.where(row.count > 1, xp.clip(temperature, 0, FLOAT32_MAX), 1.0)
-    best_alone = xp.where(x >= row.best, x, -math.inf)
-    return xp.where(temperature < GREEDY_BELOW, best_alone, _divide(xp, x, row.best, temperature))
+    is_greedy = temperature < GREEDY_BELOW
+    temperature = xp.where(is_greedy, 1.0, temperature)
+    divided = _divide(xp, xp.where(row.live, x, row.best), row.best, temperature)
+    return xp.where(xp.where(is_greedy, x >= row.best, row.live), divided, -math.inf)
 
 
 def bend(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     best = xp.max(x)
-    gap = xp.clip(best - x, 0, FLOAT32_MAX)
+    gap = xp.clip(xp.where(x > -math.inf, best - x, 0.0), 0, FLOAT32_MAX)
     slope = xp.clip(args.floats("square") + args.floats("cube") * gap, 0, FLOAT32_MAX)
     return xp.where(x > -math.inf, best - slope * gap * gap, x)
 

@@ -14,9 +14,9 @@ from samplers import primitives as p
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.arrays.values import narrowed
 from samplers.backends.array.control import LOOP_CELLS
-from samplers.backends.array.groups import Group
+from samplers.backends.array.groups import Group, Logprobs
 from samplers.backends.array.masks import apply_masks
-from samplers.backends.interface import DRAW, PROCESS, RUN, WRITE, Entry, Masks, with_room
+from samplers.backends.interface import DRAW, LOGPROB, PROCESS, RUN, WRITE, Entry, Masks, with_room
 from samplers.backends.program import EMPTY, Program
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import GATHER_BYTES, KERNEL_BYTES, Workspace
@@ -79,13 +79,15 @@ class ArrayRunner:
             plan = self._plan_for(slots, history)
             # Half precision is rounded before the draw, so only float32 can skip the write.
             is_whole = sum(len(group.rows) for group in plan.groups) == len(slots)
-            if task & RUN and not task & WRITE and is_whole and self._dtype == "float32":
-                return self._finish(self._sample(plan.groups, logits, history), history)
-            if task & RUN:
-                logits = self._process(plan.groups, logits, history)
+            skips_write = task & RUN and not task & WRITE and is_whole and self._dtype == "float32"
+            logprobs = Logprobs(xp, len(slots), self._dtype) if task & LOGPROB else None
+            if task & RUN and not skips_write:
+                logits = self._process(plan.groups, logits, history, logprobs)
             if task & DRAW:
-                logits = self._sample(self._all_rows(plan, slots), logits, history)
-            return self._finish(logits, history)
+                groups = plan.groups if skips_write else self._all_rows(plan, slots)
+                logits = self._sample(groups, logits, history, logprobs)
+            result = self._finish(logits, history)
+            return (result, logprobs.sums) if logprobs else result
 
     def forced(self, logits: Array, rows: Rows) -> Array:
         """Return new logits with only the tokens that `Force` steps leave, or none in a row."""
@@ -104,24 +106,31 @@ class ArrayRunner:
             logits = xp.put(logits, rows[part], x)
         return logits
 
-    def _process(self, groups: list[Group], logits: Array, history: FullHistory) -> Array:
+    def _process(
+        self, groups: list[Group], logits: Array, history: FullHistory, logprobs: Logprobs | None
+    ) -> Array:
         xp = self._xp
         for group in groups:
             given, own = _rows_of(group, logits, history)
-            x, has_live = group.run(given, own, self._workspace.draw_state)[:2]
+            x, has_live, context = group.run(given, own, self._workspace.draw_state)
+            if logprobs:
+                logprobs.add(group.places, context.drawn, has_live, context)
+            del context  # it holds copies of the rows
             x = xp.where(has_live, narrowed(xp, x, self._dtype), given)
             is_whole = xp.is_lazy and len(x) == len(logits)  # a lazy library writes nothing back
             logits = x if is_whole else xp.put(logits, group.places, x)
             del given, x  # or they would live beside the next group's
         return logits
 
-    def _sample(self, groups: list[Group], logits: Array, history: FullHistory) -> Array:
+    def _sample(
+        self, groups: list[Group], logits: Array, history: FullHistory, logprobs: Logprobs | None
+    ) -> Array:
         xp, state = self._xp, self._workspace.draw_state
         if len(groups) == 1:
-            return groups[0].sample(logits, history, state)
+            return groups[0].sample(logits, history, state, logprobs)
         tokens = xp.zeros(len(logits), "int64")
         for group in groups:
-            drawn = group.sample(*_rows_of(group, logits, history), state)
+            drawn = group.sample(*_rows_of(group, logits, history), state, logprobs)
             tokens = xp.put(tokens, group.places, drawn)
         return tokens
 

@@ -10,7 +10,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from samplers.backends.cpu.compiling import kernel, lanewise
 from samplers.backends.cpu.floats import BLOCK, INF, LOWEST, PER_BLOCK, Floats, smaller
-from samplers.backends.cpu.row import Row, candidate_blocks, shift_of
+from samplers.backends.cpu.row import Row, add_logprob, candidate_blocks, shift_of
+from samplers.backends.cpu.statistics import scan, scan_and_weigh
 from samplers.backends.cpu.vectors import (
     LANES,
     Lanes,
@@ -29,6 +30,7 @@ from samplers.backends.randomness import BELOW_ONE, MULTIPLIERS, SHIFTS
 
 _MOST_NOISE = 33 * LN2  # no token's score exceeds its logit by more
 _LEAST_NOISE = -3.0  # nor falls further short of it
+_NO: Any = np.bool_(False)  # numba would compile a function anew for a Python constant
 
 
 class RngState(NamedTuple):
@@ -93,7 +95,28 @@ def draw_from_stage(row: Row, rng: RngState) -> int:
             value, live_parts = load(row.values, at), live_parts & (live_parts - 1)
             x = where((value >= low) & (value <= high), (value - shift) * scale, -INF)
             winner, best = _compete(x, at, top, rng, winner, best)
+    add_logprob(row, winner)
     return winner
+
+
+@kernel
+def scan_and_draw(row: Row, logits: Floats, rng: RngState) -> int:
+    """Return a token drawn from logits that have no peaks yet, or -1 if none is live."""
+    if not row.stage.wants_logprob:
+        top = scan(logits, row.peaks)
+        return draw(logits, row.peaks, top, rng) if top > -INF else -1
+    top, total, _ = scan_and_weigh(logits, row.peaks, 1.0, _NO)
+    if top == -INF:
+        return -1
+    token, gap = draw(logits, row.peaks, top, rng), 0.0
+    if top < INF:
+        gap = np.float64(logits[token]) - top
+    else:
+        total = 0.0
+        for value in logits:
+            total += value == INF
+    row.stage.logprob += gap - math.log(total)
+    return token
 
 
 @lanewise

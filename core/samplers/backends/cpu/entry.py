@@ -17,7 +17,6 @@ from samplers.backends.cpu.masks import apply_mask
 from samplers.backends.cpu.pointers import array_at, take_ticket
 from samplers.backends.cpu.row import read, write
 from samplers.backends.cpu.scratch import new_row, notes_in, scratch_at, wide_values
-from samplers.backends.cpu.statistics import scan
 from samplers.backends.cpu.tokens import SOURCE, position_of, row_tokens, span_of
 from samplers.backends.encoding import STEP, TOP, Code
 from samplers.backends.interface import DRAW, RUN, WRITE
@@ -115,11 +114,7 @@ def _draw_row(logits: _Logits, rng: draw.RngState, scratch: Floats) -> int:
     values = array_at(address, vocab, np.float32) if in_place else wide_values(scratch, vocab)
     if not in_place:
         _fetch(logits, values)
-    peaks = new_row(values, scratch, vocab).peaks
-    top = scan(values, peaks)
-    if top == -INF:
-        return -1
-    return draw.draw(values, peaks, top, rng)
+    return draw.scan_and_draw(new_row(values, scratch, vocab), values, rng)
 
 
 @kernel
@@ -149,6 +144,7 @@ def compiled() -> Callable[..., None]:
         source_address: int,
         extras: int,
         drawn: int,
+        logprobs: int,
         taken: int,
         scratch_address: int,
         spare: int,
@@ -162,6 +158,8 @@ def compiled() -> Callable[..., None]:
         digest  # noqa: B018  (what a function closes over is part of its key in numba's cache)
         source = array_at(source_address, 1, SOURCE)[0]
         scratch = scratch_at(scratch_address, vocab)
+        stage = new_row(scratch, scratch, vocab).stage
+        stage.wants_logprob = logprobs != 0
         for turn in range(len(slots)):
             row = take_ticket(array_at(taken, 1, np.int64), 0) if taken else turn
             if row >= len(slots):
@@ -169,7 +167,7 @@ def compiled() -> Callable[..., None]:
             slot, logits = slots[row], _Logits(address + row * row_stride, vocab, dtype)
             job, span = array_at(table, slot + 1, JOB)[slot], span_of(source, row, slot)
             extra = array_at(extras + row * _EXTRA_BYTES, 1 if extras else 0, EXTRA)
-            position, token = position_of(span), _NOT_DRAWN
+            position, token, stage.logprob = position_of(span), _NOT_DRAWN, 0.0
             rng = draw.rng_at((job.key_low, job.key_high), position, job.greedy != 0)
             if task & RUN and (job.step_count or (extras and extra[0].mask)):
                 start, length = (0, 0)
@@ -182,7 +180,9 @@ def compiled() -> Callable[..., None]:
             if task & DRAW:
                 token = _draw_row(logits, rng, scratch) if token == _NOT_DRAWN else token
                 array_at(drawn, row + 1, np.int64)[row] = token
+            if logprobs:
+                array_at(logprobs, row + 1, np.float32)[row] = 0 if job.greedy else stage.logprob
 
     number = numba.int64
-    signature = (*[number] * 6, number[::1], *[number] * 7)
+    signature = (*[number] * 6, number[::1], *[number] * 8)
     return compile_entry(run_rows, signature)

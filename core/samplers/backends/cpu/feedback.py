@@ -9,7 +9,7 @@ import numpy as np
 
 from samplers.backends.cpu.compiling import kernel
 from samplers.backends.cpu.cuts import value_at
-from samplers.backends.cpu.draw import RngState, draw
+from samplers.backends.cpu.draw import RngState, draw, scan_and_draw
 from samplers.backends.cpu.floats import BLOCK, HIGHEST, INF, LOWEST, PER_BLOCK, larger
 from samplers.backends.cpu.row import Row, find_all_peaks, shift_of, start_stage, weigh, write
 from samplers.backends.cpu.statistics import scan
@@ -28,6 +28,7 @@ def draw_under_surprise(row: Row, step: Any, limit: float, rng: RngState) -> Any
     write(row)
     token = draw(row.values, row.peaks, scan(row.values, row.peaks), rng)
     surprise = (log_total - (row.values[token] - top)) / LN2
+    stage.logprob -= surprise * LN2
     _keep_only(row, token, row.values[token])
     return min(max(limit - step.rate * (surprise - step.target), LOWEST), HIGHEST)
 
@@ -49,7 +50,7 @@ def draw_near_probability(row: Row, step: Any, average: float, rng: RngState) ->
                 score = distance * distance * -NEAR_SHARPNESS / (distance + 1.0)
                 score = where((x >= stage.low) & (x <= stage.high), score, -INF)
             store(scores, at, score)
-    token = draw(scores, row.peaks, scan(scores, row.peaks), rng)
+    token = scan_and_draw(row, scores, rng)
     value = row.values[token]
     drawn = math.exp((np.float64(value) - stage.top) * stage.scale) / total
     _keep_only(row, token, max((value - shift_of(stage)) * np.float32(stage.scale), LOWEST))

@@ -13,7 +13,7 @@ from samplers.backends.cpu.control import Past
 from samplers.backends.cpu.draw import RngState, uniform
 from samplers.backends.cpu.floats import INF, Ints
 from samplers.backends.cpu.lists import nth_list
-from samplers.backends.cpu.row import Row, read, start_stage, write
+from samplers.backends.cpu.row import Row, add_logprob, needs_of_draw, read, start_stage, write
 from samplers.backends.cpu.vectors import lane, spread
 from samplers.backends.encoding import TOP, Code
 from samplers.primitives import KINDS, Edit, Kind
@@ -52,8 +52,10 @@ def run(
             maps.scale(row.stage, step.temperature)
         elif step.kind == Kind.KEYED:
             output = past.tokens[max(len(past.tokens) - past.position, 0) :]
-            if not keyed.is_repeat(step, output) and read(row, TOP):
-                keyed.narrow_to(row, keyed.draw_keyed(row, step, output))
+            if not keyed.is_repeat(step, output) and read(row, needs_of_draw(row.stage)):
+                token = keyed.draw_keyed(row, step, output)
+                add_logprob(row, token)
+                keyed.narrow_to(row, token)
         elif _acts(step, rng) and _read_for(row, step, erases):
             if step.kind == Kind.DRAW_UNDER_SURPRISE:
                 return feedback.draw_under_surprise(row, step, held, rng), False
@@ -61,7 +63,7 @@ def run(
                 return feedback.draw_near_probability(row, step, held, rng), False
             _cut_or_map(row, step, code.ids[step.lists :])
         is_pending = step.kind > _LAST_EDIT and step.kind != Kind.BEND
-    return held, is_pending and read(row, TOP)
+    return held, is_pending and read(row, needs_of_draw(row.stage))
 
 
 @lanewise

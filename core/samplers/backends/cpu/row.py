@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +19,18 @@ from samplers.backends.cpu.vectors import (
     store,
     where,
 )
-from samplers.backends.encoding import MEAN, TOP
+from samplers.backends.encoding import MEAN, TOP, TOTAL
 
 # A token's logit is its value times `scale`. Once the stage `is_read`, the live tokens are those
 # with values from `low` to `high`, and `top` is the best. `total` and `mean` are the whole row's,
 # as far as `known` says. `Row.packed` holds the values from `packed_low` to `packed_high`.
 # Unless `listed_count` is negative, the live tokens all lie in so many blocks of `Row.listed`.
 # Only those then have a peak, and `is_erased` says whether the others are `-inf` already.
+# If the row `wants_logprob`, each draw adds that of its token to `logprob`.
 STAGE = np.dtype(
-    [(name, "f8") for name in ("scale", "total", "mean")]
+    [(name, "f8") for name in ("scale", "total", "mean", "logprob")]
     + [(name, "i8") for name in ("is_read", "known", "packed_count", "listed_count", "is_erased")]
+    + [("wants_logprob", "i8")]
     + [(name, "f4") for name in ("low", "high", "top", "packed_low", "packed_high")],
     align=True,
 )
@@ -178,6 +181,21 @@ def weigh(row: Row, needs: int) -> tuple[float, float]:
         return stage.total, stage.mean
     _, total, mean = scan_and_weigh(survivors(row), row.keys, stage.scale, needs == MEAN)
     return total, mean
+
+
+@kernel
+def add_logprob(row: Row, token: int) -> None:
+    """Note the log-probability of a token that was drawn from the stage, if that is wanted."""
+    stage = row.stage
+    if stage.wants_logprob:
+        gap = (np.float64(row.values[token]) - stage.top) * stage.scale
+        stage.logprob += gap - math.log(weigh(row, TOTAL)[0])
+
+
+@lanewise
+def needs_of_draw(stage: Any) -> Any:
+    """Return what the first read of a stage should find, if a draw is next."""
+    return TOTAL if stage.wants_logprob else TOP
 
 
 @lanewise

@@ -16,7 +16,7 @@ from samplers.backends.cpu.scratch import new_scratch
 from samplers.backends.cpu.tokens import BY_ROW, BY_SLOT, Source, packed_source, source_of
 from samplers.backends.draw_state import start_of
 from samplers.backends.encoding import Code, encode
-from samplers.backends.interface import DRAW, RUN, Entry, Masks, with_room
+from samplers.backends.interface import DRAW, LOGPROB, RUN, Entry, Masks, with_room
 from samplers.backends.program import Program
 from samplers.backends.rows import PackedRows, Rows, StoredRows
 from samplers.backends.workspace import Workspace
@@ -68,10 +68,12 @@ class CpuRunner:
         spare = 0 if source.is_plain else rows.longest() + 1
         extras = _Extras(self, rows, masks) if (masks or self._drawing) and task & RUN else None
         drawn = np.empty(len(slots), np.int64) if task & DRAW else None
+        logprobs = np.empty(len(slots), np.float32) if task & LOGPROB else None
         step = (
             task, address, row_stride, self._vocab, self._dtype, self._table, slots, source.address,
             0 if extras is None else _address_of(extras.records),
             0 if drawn is None else _address_of(drawn),
+            0 if logprobs is None else _address_of(logprobs),
         )  # fmt: skip
         if self._threads > 1 < len(slots) and (count := self._threads_for(task, rows, slots)) > 1:
             taken = np.zeros(1, np.int64)
@@ -80,6 +82,8 @@ class CpuRunner:
             self._call(step, 0, spare)
         if extras is not None:
             extras.keep_numbers()
+        if logprobs is not None:
+            return self._xp.upload(drawn), self._xp.upload(logprobs)
         return logits if drawn is None else self._xp.upload(drawn)
 
     def _call(self, step: tuple[Any, ...], taken: int, spare: int) -> None:

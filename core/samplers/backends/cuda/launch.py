@@ -61,7 +61,7 @@ class LogitRows(ctypes.Structure):
 class Launch(ctypes.Structure):
     _fields_ = _fields(
         ("task rows team_size", _INT),
-        ("drawn", _POINTER),
+        ("drawn logprobs", _POINTER),
         ("logits", LogitRows),
         ("table", _POINTER),
         ("table_size change_count", _INT),

@@ -16,7 +16,7 @@ from samplers.backends.cuda.launch import Launch
 from samplers.backends.cuda.scratch import Plan, Scratch, Sizes
 from samplers.backends.cuda.source import SHARED_TOKENS, TILE
 from samplers.backends.cuda.table import Table
-from samplers.backends.interface import DRAW, RUN, Entry, Masks, with_room
+from samplers.backends.interface import DRAW, LOGPROB, RUN, Entry, Masks, with_room
 from samplers.backends.rows import PackedRows, Rows, StoredRows
 from samplers.backends.separate import SeparateRows
 from samplers.backends.workspace import Workspace
@@ -78,10 +78,13 @@ class CudaRunner:
             self._describe_masks(masks)
         self._cargo.load()
         new_numbers = self._describe_rings(rows, count) if self._table.needs.ring else None
-        drawn = None
+        drawn: Any = None
         if task & DRAW:
             drawn = torch.empty(count, dtype=torch.int64, device=self._xp.device)
             launch.drawn = drawn.data_ptr()
+        if task & LOGPROB:
+            drawn = drawn, torch.empty(count, dtype=torch.float32, device=self._xp.device)
+            launch.logprobs = drawn[1].data_ptr()
         sizes = self._scratch_sizes(rows) if task & RUN else _NO_SIZES
         if (plan := self._scratch.plan(kernel, count, sizes)) is not self._plan:
             launch.team_size, launch.scratch, self._plan = plan.team_size, plan.fields, plan

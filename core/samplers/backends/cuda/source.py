@@ -45,7 +45,7 @@ def _generated(dtype: str, is_aligned: bool) -> str:
         **{f"PHILOX_MULTIPLIER_{n}": word for n, word in enumerate(philox.MULTIPLIERS)},
         **{f"PHILOX_KEY_STEP_{n}": word for n, word in enumerate(philox.KEY_STEPS)},
         **_named(philox, "CONTEXT_TAG TOKEN_TAG"),
-        **_named(interface, "RUN WRITE DRAW"),
+        **_named(interface, "RUN WRITE DRAW LOGPROB"),
         **_named(launch, "MOST_CHANGES CARGO_BYTES"),
         **_named(encoding, "SINGLES LONGEST_REST SECOND_TOKENS FIRST_SETS RESTS"),
         **_named(encoding, "TEXT SPLIT_TOKENS LACKING"),

@@ -53,12 +53,16 @@ def keep(ring, number):
 
 @triton.jit
 def draw(row, ranking, step, rng, number, total, by_surprise):
-    """The token, its value and the new number. By surprise, the limit has been applied already."""
+    """Return the token, its value, the new number and the token's log-probability.
+
+    By surprise, the limit has been applied already.
+    """
     values, is_infinite, vocab, peaks, _, _ = row
     low, high, _, top, scale = ranking
     target, rate = load_float(step + _TARGET), load_float(step + _RATE)
     aim = tl.minimum(tl.maximum(2 * target - number, 0.0), 1.0)
     best, winner, value, kept, start = -INF, NO_TOKEN, top, tl.zeros([], tl.float64), 0
+    gap, odds = 0.0, 0.0
     while start < vocab:
         places = start + tl.arange(0, TILE)
         peak = sanitize(tl.load(peaks + places // SEGMENT, places < vocab, -INF), is_infinite)
@@ -70,8 +74,10 @@ def draw(row, ranking, step, rng, number, total, by_surprise):
         score, token = gumbel_max(tl.where(is_live, gaps, -INF), places, rng)
         if score > best:
             best, winner, value = score, token, tl.max(tl.where(places == token, x, -INF))
+            gap = tl.max(tl.where(places == token, gaps, -INF))
+        odds += tl.sum(tl.where(is_live, tl.exp(gaps), 0.0))
         kept, start = kept + tl.sum(weight), start + TILE
     exponent = exponent_of(value, top, scale)
     excess = (tl.log(kept.to(tl.float32)) - exponent) / LN2 - target
     change = tl.where(by_surprise, -excess, tl.exp(exponent) / total - number)
-    return winner, value, saturate(number + rate * change)
+    return winner, value, saturate(number + rate * change), gap - tl.log(odds)

@@ -18,6 +18,7 @@ from samplers.backends.triton.layout import (
     INF,
     IS_INFINITE,
     KIND,
+    LOGPROB,
     LOW,
     LOWEST,
     ONLY,
@@ -140,7 +141,10 @@ def _run(row, code, stage, scanned, top, rng, ring, marks, state):
             held, by_surprise = feedback.recall(ring, step), step_kind == _DRAW_UNDER_SURPRISE
             limit = cuts.value_at(tl.log(total) - held * LN2, top, scale)
             ranking = tl.where(by_surprise, tl.maximum(low, limit), low), high, INF, top, scale
-            only, top, held = feedback.draw(row, ranking, step, rng, held, total, by_surprise)
+            only, top, held, logprob = feedback.draw(
+                row, ranking, step, rng, held, total, by_surprise
+            )
+            tl.store(state + LOGPROB, logprob)
             tl.store(state + HELD, held)
             low = top
         at, is_whole = at + STEP_SIZE, False

@@ -56,10 +56,12 @@ WANTS_NOTHING, WANTS_WEIGHTS, WANTS_SPREAD = places(2)
 
 # A chunk's sums, in float64, relative to its own best value. A draw reuses the record.
 BEST, COUNT, TOTAL, MOMENT, SQUARES, GAPS, GAP_SQUARES, SUMS_SIZE = places(7)
-SCORE, WINNER = COUNT, TOTAL
+SCORE, WINNER, DRAW_TOTAL, WINNER_GAP = COUNT, TOTAL, MOMENT, SQUARES
 
 # What `cut` leaves for `write`, in float32.
-TOP, LOW, HIGH, SCALE, SQUARE, CUBE, ONLY, SAVES, IS_INFINITE, HELD, STATE_SIZE = places(10)
+TOP, LOW, HIGH, SCALE, SQUARE, CUBE, ONLY, SAVES, IS_INFINITE, HELD, LOGPROB, STATE_SIZE = places(
+    11
+)
 
 STEP_FIELDS = (*(STEP.names or ()), "wants", "rank")
 STEP_SIZE = constexpr(len(STEP_FIELDS))

@@ -10,7 +10,7 @@ import triton
 
 from samplers.arrays import Array, Ops
 from samplers.backends import columns
-from samplers.backends.interface import DRAW, RUN, WRITE, Entry, Masks
+from samplers.backends.interface import DRAW, LOGPROB, RUN, WRITE, Entry, Masks
 from samplers.backends.rows import Rows
 from samplers.backends.triton import launcher, layout
 from samplers.backends.triton.bracket import gather, tally
@@ -75,6 +75,7 @@ class TritonRunner:
             launch(apply_mask, len(part.rows), 1, stream, arguments)
         schedule = self._table.schedule(rows.requests) if task & RUN else _DRAW_ONLY
         drawn = torch.empty(count, dtype=torch.int64, device=self._device) if task & DRAW else None
+        logprobs = logits.new_empty(count, dtype=torch.float32) if task & LOGPROB else None
         if schedule.rounds or task & DRAW:
             located, shape = self._locate(rows, schedule.edits), self._shape_for(rows, schedule)
             # Scratch for the next power of two, so that it seldom has to grow.
@@ -87,10 +88,13 @@ class TritonRunner:
             at_once = -(-count // -(-count // buffers.rows))  # slices of nearly equal size
             try:
                 for first in range(0, count, at_once):
-                    step.run(first, min(at_once, count - first), schedule.rounds, task, drawn)
+                    size = min(at_once, count - first)
+                    step.run(first, size, schedule.rounds, task, drawn, logprobs)
             except BaseException:
                 self._scratch.clean()
                 raise
+        if logprobs is not None:
+            return drawn, logprobs
         return logits if drawn is None else drawn
 
     def _launcher(self, is_aligned: bool) -> tuple[_Launch, int]:
@@ -133,20 +137,22 @@ class _Step:
         self._located, self._shape, self._buffers = located, shape, buffers
         self._slots = table.jobs, located.slots, table.size - 1
 
-    def run(self, first: int, rows: int, rounds: list[Round], task: int, drawn: Array) -> None:
+    def run(
+        self, first: int, rows: int, rounds: list[Round], task: int, drawn: Array, logprobs: Array
+    ) -> None:
         """Launch the kernels for `rows` rows from `first` on."""
         launch, stream, chunks = self._launch, self._stream, self._shape.chunks
         _, copies, wide, peaks, sums, tallies, states, packed, work, marks = self._buffers
         _, tokens, positions, _ = self._located
         shared = wide, peaks, sums, states, marks, *self._rings, *positions
-        draws = 0
+        draws, manner = 0, 1 if logprobs is None else 2
         for number, (edits, brackets, writes) in enumerate(rounds):
             head = *self._logits, *self._slots, first, number
             if edits:
                 history = copies, self._shape.room, *tokens, *positions
                 launch(edit, rows, 1, stream, (*head, wide, marks, *history))
             if writes:
-                draws = int(drawn is not None and number == len(rounds) - 1)
+                draws = manner * (drawn is not None and number == len(rounds) - 1)
                 stores = int(not draws or task & WRITE != 0)
                 launch(scan, rows, chunks, stream, (*head, wide, peaks, sums))
                 if brackets:
@@ -157,6 +163,10 @@ class _Step:
         if drawn is not None:
             if not draws:
                 head = *self._logits, *self._slots, first, _NO_STAGE
-                launch(write, rows, chunks, stream, (*head, *shared, 1, 0))
+                launch(write, rows, chunks, stream, (*head, *shared, manner, 0))
             vocab = self._logits[2]
-            launch(pick, rows, 1, stream, (vocab, *self._slots, first, sums, Pointer(drawn)))
+            # A pointer that goes unused must still have the right type.
+            results = Pointer(drawn), states if logprobs is None else Pointer(logprobs)
+            launch(
+                pick, rows, 1, stream, (vocab, *self._slots, first, sums, states, *results, task)
+            )

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from samplers.backends import interface
 from samplers.backends.triton.basics import (
     fetch,
     find_values,
@@ -16,6 +17,7 @@ from samplers.backends.triton.layout import (
     BEST,
     CHUNK,
     CUBE,
+    DRAW_TOTAL,
     GREEDY,
     HELD,
     HIGH,
@@ -23,8 +25,10 @@ from samplers.backends.triton.layout import (
     INF,
     IS_INFINITE,
     JOB_SIZE,
+    LOGPROB,
     LOW,
     ONLY,
+    RING,
     SAVES,
     SCALE,
     SCORE,
@@ -34,12 +38,15 @@ from samplers.backends.triton.layout import (
     SUMS_SIZE,
     TOP,
     WINNER,
+    WINNER_GAP,
     WRITES,
     WRITES_WIDE,
 )
 from samplers.backends.triton.rng import NO_TOKEN, gumbel_max, rng_at
 from samplers.backends.triton.rows import HEAD, POSITIONS, find_row, find_stage, position_of
 from samplers.backends.triton.sums import CHUNKS_AT_ONCE, chunk_sums, row_best
+
+_RUN, _LOGPROB = tl.constexpr(interface.RUN), tl.constexpr(interface.LOGPROB)
 
 
 @triton.jit(do_not_specialize=[*HEAD, *POSITIONS, "draws", "stores"])
@@ -49,7 +56,10 @@ def write(
     is_packed, prompt_ends: tl.int64, ends: tl.int64, draft_starts: tl.int64, draft_ends: tl.int64,
     draws, stores,
 ):  # fmt: skip
-    """For one chunk of a row: compute the final logits, and store them, draw from them, or both."""
+    """For one chunk of a row: compute the final logits, and store them, draw from them, or both.
+
+    If `draws` is 2, it also leaves what `pick` needs for the log-probability.
+    """
     place, row, slot = find_row(slots, last_slot, first)
     chunk = tl.program_id(1)
     job, _code, stage = find_stage(jobs, slot, number)
@@ -86,15 +96,18 @@ def write(
             position, _ = position_of(
                 row, slot, is_packed, prompt_ends, ends, draft_starts, draft_ends
             )
-            score, winner = gumbel_max(
-                tl.where(x == best, 0.0, x - best), places, rng_at(job, position)
-            )
+            gaps = tl.where(x == best, 0.0, x - best)
+            score, winner = gumbel_max(gaps, places, rng_at(job, position))
             tl.store(record + SCORE, score)
             tl.store(record + WINNER, winner)
+            if draws > 1:
+                tl.store(record + DRAW_TOTAL, tl.sum(tl.exp(gaps)))
+                tl.store(record + WINNER_GAP, tl.max(tl.where(places == winner, gaps, -INF)))
 
 
-@triton.jit(do_not_specialize=HEAD)
-def pick(vocab, jobs, slots: tl.int64, last_slot, first, sums, drawn):
+@triton.jit(do_not_specialize=[*HEAD, "task"])
+def pick(vocab, jobs, slots: tl.int64, last_slot, first, sums, states, drawn, logprobs, task):
+    """Choose a row's token among the winners of its chunks."""
     place, row, slot = find_row(slots, last_slot, first)
     records = chunk_sums(sums, place, vocab)
     is_greedy = tl.load(jobs + slot * JOB_SIZE + GREEDY) != 0
@@ -112,6 +125,26 @@ def pick(vocab, jobs, slots: tl.int64, last_slot, first, sums, drawn):
             winner = tl.min(tl.where(scores == best, tokens, NO_TOKEN))
         start += CHUNKS_AT_ONCE
     tl.store(drawn + row, winner)
+    if (task & _LOGPROB) != 0:
+        logprob = _logprob_of(winner, records, vocab, top)
+        has_drawn = ((task & _RUN) != 0) & (tl.load(jobs + slot * JOB_SIZE + RING) != 0)
+        logprob += tl.load(states + place * STATE_SIZE + LOGPROB, has_drawn & (winner >= 0), 0.0)
+        tl.store(logprobs + row, tl.where(is_greedy, 0.0, logprob))
+
+
+@triton.jit
+def _logprob_of(winner, records, vocab, top):
+    total, gap, start = 0.0, -INF, 0
+    while start * CHUNK < vocab:
+        chunks = start + tl.arange(0, CHUNKS_AT_ONCE)
+        record = records + chunks * SUMS_SIZE
+        its_top = tl.load(record + BEST, chunks * CHUNK < vocab, -INF).to(tl.float32)
+        is_live, offset = its_top > -INF, tl.where(its_top == top, 0.0, its_top - top)
+        total += tl.sum(tl.load(record + DRAW_TOTAL, is_live, 0.0).to(tl.float32) * tl.exp(offset))
+        gaps = tl.load(record + WINNER_GAP, is_live & (chunks == winner // CHUNK), -INF)
+        gap = tl.maximum(gap, tl.max(gaps.to(tl.float32) + offset))
+        start += CHUNKS_AT_ONCE
+    return tl.where(winner >= 0, gap - tl.log(total), -INF)
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 // It is a race: each token takes the time `-ln(1 - u) / weight`, and the quickest wins.
 #pragma once
 #include "random.cuh"
-#include "stage.cuh"
+#include "statistics.cuh"
 
 constexpr float LONGEST_TIME = 17;  // for the best token, whose weight is 1
 
@@ -23,12 +23,14 @@ template <class LogitOf> struct Gaps {
 
 // Returns the winner among the tokens that may finish within `limit`. A token's time is at least
 // `u / weight`, so only those few need logarithms.
-template <class GapOf> CALLED u64 race(Stage stage, GapOf gap_of, float limit) {
+// With `WEIGHS` it also returns the total weight of the live tokens.
+template <bool WEIGHS, class GapOf> CALLED Pair race(Stage stage, GapOf gap_of, float limit) {
     Random random;
     float words_per_weight = limit * 0x1.01p32f;  // with a margin for rounding
-    u64 best = 0;
+    u64 best = 0, total = 0;
     auto may_finish = [&](float value, int token) {
         float weight = fast_exp2(gap_of(value) * float(LOG2_E));
+        if constexpr (WEIGHS) total += stage.is_live(value) ? u64(weight * UNIT) : 0;
         float highest_word = fmaf(weight, words_per_weight, ROUGHNESS);
         return (float(random.rough_word(token)) <= highest_word) & (value >= stage.low);
     };
@@ -36,7 +38,8 @@ template <class GapOf> CALLED u64 race(Stage stage, GapOf gap_of, float limit) {
         float score = gap_of(value) - logf(-log1pf(-random.uniform(token)));
         best = larger(best, contestant(score, token));
     });
-    return max_over(stage.scope(), best);
+    if constexpr (WEIGHS) total = sums_over(stage.scope(), {total, 0}).weight;
+    return {max_over(stage.scope(), best), total};
 }
 
 template <class GapOf> CALLED int first_of_the_best(Stage stage, GapOf gap_of) {
@@ -47,14 +50,22 @@ template <class GapOf> CALLED int first_of_the_best(Stage stage, GapOf gap_of) {
     return token_of(max_over(stage.scope(), best));
 }
 
+struct Winner {
+    int token;
+    float log_total;  // of the weights, if that was wanted
+};
+
 // Returns a token drawn by `logit_of(value)`, of which the highest is `top`.
-template <class LogitOf> INLINE int draw(const Stage& stage, LogitOf logit_of, float top) {
+template <class LogitOf>
+INLINE Winner draw(const Stage& stage, LogitOf logit_of, float top, bool weighs) {
     Gaps<LogitOf> gaps = {logit_of, top};
-    if (row().job.is_greedy) return first_of_the_best(stage, gaps);
+    if (row().job.is_greedy) return {first_of_the_best(stage, gaps), 0};
     // The heavier the row, the sooner some token finishes. If none does, the guess was too high.
     NOT_UNROLLED for (float mass = stage.mass;; mass /= 16) {
         float limit = LONGEST_TIME / fmaxf(mass, 1);
-        u64 winner = race(stage, gaps, limit);
-        if (!(mass > 1) || score_of(winner) >= -logf(limit)) return token_of(winner);
+        Pair found = weighs ? race<true>(stage, gaps, limit) : race<false>(stage, gaps, limit);
+        if (!(mass > 1) || score_of(found.first) >= -logf(limit)) {
+            return {token_of(found.first), Sums{found.second, 0}.log_total()};
+        }
     }
 }

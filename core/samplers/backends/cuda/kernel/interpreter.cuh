@@ -16,6 +16,17 @@ INLINE Sums prepare(Stage& stage, bool wants_sums) {
     return sums;
 }
 
+INLINE bool wants_logprob(const Launch& launch) {
+    return launch.task & LOGPROB && !row().job.is_greedy;
+}
+
+// A row's log-probability is the sum over its draws: that of a step, and the final one.
+INLINE void add_logprob(const Launch& launch, int number, float logprob) {
+    if (wants_logprob(launch) && row().rank == 0 && thread_index() == 0) {
+        launch.logprobs[number] += logprob;
+    }
+}
+
 // Returns whether a step acts this time. A `Ceiling` tosses a coin.
 INLINE bool acts(const Step& step) {
     if (step.kind == KEYED) return !is_repeated_context(step);
@@ -42,12 +53,6 @@ INLINE Stage cut_or_map(const Stage& stage, const Step& step, Sums sums) {
             return apply_ceiling(stage, step, sums);
         case SCALE_BY_ENTROPY:
             return scale_by_entropy(stage, step, sums);
-        case KEYED: {
-            Stage only = stage;
-            int token = draw_keyed(stage, step);
-            keep_only(only, token, value_of(stage, token));
-            return only;
-        }
         case BEND:
             write_bent(stage, step);
             return after_writing();
@@ -64,7 +69,8 @@ INLINE void draw_with_memory(const Launch& launch, int number, Stage& stage, con
     if (stage.top > -INF && !is_forced) {
         Drawn drawn = step.kind == DRAW_UNDER_SURPRISE
                           ? draw_under_surprise(stage, step, sums, memory)
-                          : draw_near_probability(stage, step, sums, memory);
+                          : draw_near_probability(stage, step, sums, memory, wants_logprob(launch));
+        add_logprob(launch, number, drawn.logprob);
         keep_only(stage, drawn.token, drawn.value);
         memory = drawn.new_number;
     }
@@ -73,6 +79,14 @@ INLINE void draw_with_memory(const Launch& launch, int number, Stage& stage, con
     } else if (row().rank == 0 && thread_index() == 0) {
         launch.rings.new_numbers[number] = memory;
     }
+}
+
+INLINE void draw_with_key(const Launch& launch, int number, Stage& stage, const Step& step,
+                          Sums sums) {
+    int token = draw_keyed(stage, step);
+    float value = value_of(stage, token);
+    add_logprob(launch, number, (value - stage.top) * float(stage.scale) - sums.log_total());
+    keep_only(stage, token, value);
 }
 
 // Makes the stage the row in memory, in float32, unless the row is dead.
@@ -111,9 +125,12 @@ INLINE Stage run_steps(const Launch& launch, int number) {
         if (step.kind == SCALE) {
             stage = divide_by(stage, step.temperature);
         } else if (acts(step)) {
-            Sums sums = prepare(stage, step.needs > NEEDS_TOP);
+            bool is_keyed = step.kind == KEYED;
+            Sums sums = prepare(stage, is_keyed ? wants_logprob(launch) : step.needs > NEEDS_TOP);
             if (has_memory(step)) {
                 draw_with_memory(launch, number, stage, step, sums, is_forced);
+            } else if (stage.top > -INF && is_keyed) {
+                draw_with_key(launch, number, stage, step, sums);
             } else if (stage.top > -INF) {
                 stage = cut_or_map(stage, step, sums);
             }
@@ -123,7 +140,7 @@ INLINE Stage run_steps(const Launch& launch, int number) {
 }
 
 // Returns a token drawn from the logits as they would be written, or -1 if none is live.
-INLINE int draw_token(Stage& stage, bool is_changed) {
+INLINE int draw_token(const Launch& launch, int number, Stage& stage, bool is_changed) {
     if (!stage.is_scanned) {
         // A row that the chain has left alone is only read, so it keeps any +inf.
         bool weighs = !row().job.is_greedy;
@@ -133,15 +150,21 @@ INLINE int draw_token(Stage& stage, bool is_changed) {
     }
     if (stage.top == -INF) return -1;
     RoundedLogits logits(stage);
-    return draw(stage, logits, logits(stage.top));
+    Winner winner = draw(stage, logits, logits(stage.top), wants_logprob(launch));
+    if (wants_logprob(launch)) {
+        Gaps<RoundedLogits> gaps = {logits, logits(stage.top)};
+        add_logprob(launch, number, gaps(value_of(stage, winner.token)) - winner.log_total);
+    }
+    return winner.token;
 }
 
 INLINE void run_row(const Launch& launch, int number) {
+    if (launch.task & LOGPROB && row().rank == 0 && thread_index() == 0) launch.logprobs[number] = 0;
     Stage stage = run_steps(launch, number);
     bool writes = stage.is_pending || stage.is_wide;
     int fallback = launch.task & RUN ? entry(launch, launch.logits.forced, number) : -1;
     if (launch.task & DRAW || fallback >= 0) {
-        int token = draw_token(stage, writes);
+        int token = draw_token(launch, number, stage, writes);
         if (fallback >= 0) {
             stage.scale = 1, writes = true;
             keep_only(stage, token < 0 ? fallback : token, 0);

@@ -71,6 +71,7 @@ struct LogitRows {
 struct Launch {
     int task, rows, team_size;
     i64* drawn;
+    float* logprobs;  // of the drawn tokens, if the task has `LOGPROB`
     LogitRows logits;
 
     Job* table;
