@@ -4,6 +4,7 @@ from samplers import primitives
 from samplers.batch import Batch, apply
 from samplers.batch.logprobs import logprobs
 from samplers.chain import Chain, Condition, Sampler
+from samplers.chain.registry import register
 from samplers.errors import NoLiveTokenError, SamplerError
 from samplers.history import History
 from samplers.hooks import hookimpl
@@ -80,4 +81,5 @@ __all__ = [
     "logprobs",
     "parse",
     "primitives",
+    "register",
 ]

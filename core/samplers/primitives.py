@@ -75,6 +75,7 @@ class Holds(enum.Enum):
     POSITIVE = enum.auto()
     NUMBER_OR_INF = enum.auto()
     INTEGER = enum.auto()
+    INTEGER_OR_NONE = enum.auto()
     FLAG = enum.auto()
     FUNCTION = enum.auto()
     NUMBERS = enum.auto()
@@ -519,20 +520,25 @@ class Call(Primitive):
     """Replace the logits by `function(xp, logits, history)`, for what no other primitive can say.
 
     `logits` is `[rows, vocab]` in at least float32, without NaN or `+inf`, and `history` is a
-    `Recent` of at most 4,096 tokens. The arrays are NumPy's, torch's or MLX's. All have arithmetic,
-    comparisons and forward slices, and `xp` has the rest:
+    `Recent`. `window` is at most 4,096, or None for as many columns as the longest row needs. The
+    arrays are NumPy's, torch's or MLX's. All have arithmetic, comparisons and forward slices, and
+    `xp` has the rest:
 
-        exp  log  where  minimum  maximum  clip  arange(size)  astype(x, "float32")
-        max  argmax  sum  cumsum  largest(x, count)  take(x, indices)
+        exp  log  sqrt  abs  where  minimum  maximum  clip  arange(size)  astype(x, "float32")
+        max  argmax  sum  mean  cumsum  softmax  sort  largest(x, count)  take(x, indices)
 
     Those of the first line also take numbers. Those of the second work along the last axis, and
     keep it. A negative index counts from the end. The function must treat each row by itself, and
     read no value on the host. A dropped token stays dropped, NaN drops a token, and a row that it
     would empty stays as it was. It is left out, with a warning, for a row on which it raises.
+
+    `xp.uniform(size)` gives `[rows, size]` random numbers between 0 and 1. They depend only on the
+    row's seed and position, the `Call`'s place among the chain's, and how often it has asked.
     """
 
     function: Annotated[Callable[[Any, Any, Recent], Any], Holds.FUNCTION]
-    window: Annotated[int, Holds.INTEGER, Range(0, limits.CALL_WINDOW)] = 0
+    window: Annotated[int | None, Holds.INTEGER_OR_NONE, Range(0, limits.CALL_WINDOW)] = 0
+    earlier_calls: int = field(default=0, repr=False)  # filled in when the chain is compiled
 
 
 class Snapshots(NamedTuple):

@@ -25,7 +25,7 @@ INF = math.inf
 @dataclass(frozen=True)
 class Calling(samplers.Sampler):
     function: Callable
-    window: int = 0
+    window: int | None = 0
 
     def lower(self, vocabulary):
         return [Call(self.function, self.window)]
@@ -118,6 +118,12 @@ def test_it_is_shown_the_last_tokens_and_the_position(runner):
     ]
 
 
+def test_without_a_window_it_is_shown_every_token(runner):
+    total = Calling(lambda xp, x, h: x + xp.sum(xp.maximum(h.tokens, 0)), None)
+    result = runner.apply([[0, 0]] * 3, total, prompts=[[1] * 5000, [1], []], outputs=[[1], [], []])
+    assert result[:, 0].tolist() == [5001, 1, 0]
+
+
 @pytest.mark.parametrize(
     ("function", "row", "expected"),
     [
@@ -172,6 +178,15 @@ OPERATIONS = [
     ("xp.argmax(x > 1)", [[1], [0]]),
     ("xp.sum(x > 1)", [[2], [1]]),
     ("xp.cumsum(x > 1)", [[0, 1, 2], [1, 1, 1]]),
+    ("xp.sqrt(x * x) + xp.sqrt(4)", [[3, 5, 4], [6, 2, 2]]),
+    ("xp.abs(x - 2) + xp.abs(-1)", [[2, 2, 1], [3, 3, 3]]),
+    ("xp.abs(x > 1)", [[0, 1, 1], [1, 0, 0]]),
+    ("xp.mean(3 * x)", [[6], [4]]),
+    ("xp.mean(x[:, :2] > 1)", [[0.5], [0.5]]),
+    ("xp.softmax(xp.where(x < 3, 1000.0, -math.inf))", [[0.5, 0, 0.5], [0, 0.5, 0.5]]),
+    ("xp.sort(x)", [[1, 2, 3], [0, 0, 4]]),
+    ("xp.sort(x > 1)", [[0, 1, 1], [0, 0, 1]]),
+    ("xp.sort(2 - xp.arange(3))", [[0, 1, 2], [0, 1, 2]]),
     ("xp.largest(x, 5)", [[3, 2, 1], [4, 0, 0]]),
     ("xp.take(x, h.tokens)", [[2, 2, 2], [0, 4, 0]]),
     ("xp.take(x, xp.arange(1))", [[1], [4]]),

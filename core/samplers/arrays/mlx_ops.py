@@ -26,6 +26,7 @@ class MlxOps(Ops):
     expm1 = staticmethod(mx.expm1)
     log = staticmethod(mx.log)
     log1p = staticmethod(mx.log1p)
+    sqrt = staticmethod(mx.sqrt)
     where = staticmethod(mx.where)
     minimum = staticmethod(mx.minimum)
     maximum = staticmethod(mx.maximum)
@@ -112,6 +113,9 @@ class MlxOps(Ops):
 
     def partition(self, x: Array, place: int) -> Array:
         return mx.partition(x, place, axis=-1)
+
+    def sort(self, x: Array) -> Array:
+        return mx.sort(x, axis=-1)
 
     def argsort(self, x: Array) -> Array:
         return mx.argsort(x, axis=-1).astype(mx.int32)

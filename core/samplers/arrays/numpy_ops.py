@@ -43,6 +43,7 @@ class Ops:
     expm1: Any = staticmethod(np.expm1)
     log: Any = staticmethod(np.log)
     log1p: Any = staticmethod(np.log1p)
+    sqrt: Any = staticmethod(np.sqrt)
     where: Any = staticmethod(np.where)
     minimum: Any = staticmethod(np.minimum)
     maximum: Any = staticmethod(np.maximum)
@@ -122,6 +123,9 @@ class Ops:
     def partition(self, x: Array, place: int) -> Array:
         """Each row with no greater value before `place` than at it, and no smaller after."""
         return np.partition(x, place, axis=-1)
+
+    def sort(self, x: Array) -> Array:
+        return np.sort(x, axis=-1)
 
     def argsort(self, x: Array) -> Array:
         return np.argsort(x, axis=-1)

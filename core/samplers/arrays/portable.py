@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
 
 from samplers.arrays import Array, Ops, dtype_name
+from samplers.errors import SamplerError, quote
 
 
 class Portable:
     """Gives the same results on every library, also where the libraries themselves differ."""
 
-    def __init__(self, xp: Ops, dtype: str) -> None:
-        self._xp, self._dtype = xp, dtype
+    def __init__(self, xp: Ops, dtype: str, next_uniform: Callable[[int], Array]) -> None:
+        self._xp, self._dtype, self._next_uniform = xp, dtype, next_uniform
 
     def exp(self, x: Array) -> Array:
         return self._xp.exp(self.astype(x, self._dtype))
 
     def log(self, x: Array) -> Array:
         return self._xp.log(self.astype(x, self._dtype))
+
+    def sqrt(self, x: Array) -> Array:
+        return self._xp.sqrt(self.astype(x, self._dtype))
+
+    def abs(self, x: Array) -> Array:
+        return abs(self._counted(self._array(x)))
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         return self._xp.where(self.astype(condition, "bool"), self._array(a), self._array(b))
@@ -48,6 +56,18 @@ class Portable:
     def sum(self, x: Array) -> Array:
         return self._xp.sum(self._counted(x))
 
+    def mean(self, x: Array) -> Array:
+        return self._xp.sum(self.astype(x, self._dtype)) / x.shape[-1]
+
+    def softmax(self, x: Array) -> Array:
+        x = self.astype(x, self._dtype)
+        weights = self._xp.exp(x - self._xp.max(x))
+        return weights / self._xp.sum(weights)
+
+    def sort(self, x: Array) -> Array:
+        """Return each row in ascending order."""
+        return self._xp.sort(self._counted(x))
+
     def cumsum(self, x: Array) -> Array:
         return self._xp.cumsum(self._counted(x))
 
@@ -62,6 +82,14 @@ class Portable:
         if len(x) == 1:
             return x[0][indices]
         return xp.take(x, indices + xp.zeros((len(x), 1), "int64"))
+
+    def uniform(self, size: int) -> Array:
+        """Return `[rows, size]` new random numbers, all above 0 and below 1."""
+        if not isinstance(size, numbers.Integral) or size < 0:
+            raise SamplerError(
+                f"uniform takes how many numbers each row needs, 0 or more; got {quote(size)}."
+            )
+        return self._xp.astype(self._next_uniform(int(size)), self._dtype)
 
     def _array(self, value: Array) -> Array:
         if isinstance(value, bool):

@@ -18,6 +18,7 @@ class TorchOps(Ops):
     expm1 = staticmethod(torch.expm1)
     log = staticmethod(torch.log)
     log1p = staticmethod(torch.log1p)
+    sqrt = staticmethod(torch.sqrt)
     where = staticmethod(torch.where)
     minimum = staticmethod(torch.minimum)
     maximum = staticmethod(torch.maximum)
@@ -81,6 +82,9 @@ class TorchOps(Ops):
         return (x.topk(count) if count < x.shape[-1] else x.sort(descending=True)).values
 
     def partition(self, x: Array, place: int) -> Array:
+        return x.sort().values
+
+    def sort(self, x: Array) -> Array:
         return x.sort().values
 
     def argsort(self, x: Array) -> Array:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from samplers import limits
@@ -27,6 +28,7 @@ from samplers.primitives import (
     Draw,
     Filter,
     Force,
+    Gate,
     HistoryEdit,
     Keyed,
     Map,
@@ -136,7 +138,7 @@ def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> 
         if type(error) is SamplerError and not is_passing(error):
             caches.recent.put(key, _Refusal(str(error), known_index(vocabulary)), size)
         raise
-    program = Program.of([_with_secret(step) for step in lowered], chain.greedy)
+    program = Program.of(_filled_in(lowered, itertools.count()), chain.greedy)
     compiled = Compiled(chain, key[1], program, index_if_read(vocabulary))
     if program.mask or program.taps or Call in map(type, flattened(program.steps)):
         caches.recent.discard(key)
@@ -149,8 +151,18 @@ def compile_untried(chain: ChainLike, tokenizer: Any, end_tokens: EndTokens) -> 
     return compiled
 
 
-def _with_secret(step: Primitive) -> Primitive:
-    return step.with_secret() if isinstance(step, Keyed) else step
+def _filled_in(steps: Iterable[Primitive], calls: Iterator[int]) -> list[Primitive]:
+    """Return the steps with a `Keyed` given its secret, and each `Call` the next of `calls`."""
+    filled = []
+    for step in steps:
+        if isinstance(step, Keyed):
+            step = step.with_secret()
+        elif isinstance(step, Call) and (number := next(calls)) != step.earlier_calls:
+            step = dataclasses.replace(step, earlier_calls=number)
+        elif isinstance(step, Gate):
+            step = Gate(step.tests, _filled_in(step.then, calls), _filled_in(step.otherwise, calls))
+        filled.append(step)
+    return filled
 
 
 def _has_current_secret(program: Program) -> bool:
@@ -182,7 +194,7 @@ def _reads_tokens(step: Primitive) -> bool:
 
 def _reads_prompt(step: Primitive) -> bool:
     if isinstance(step, Call):
-        return step.window > 0
+        return step.window != 0
     if isinstance(step, Age):
         return len(step.opens) > 0
     return isinstance(step, HistoryEdit) and not step.output_only

@@ -6,7 +6,7 @@ from typing import Any
 from samplers import limits
 from samplers.chain.cache import BoundedCache
 from samplers.chain.chain import Chain
-from samplers.chain.registry import known_samplers
+from samplers.chain.registry import known_samplers, revision
 from samplers.chain.sampler import Sampler
 from samplers.chain.syntax import WrittenCall, WrittenChain, read_calls
 from samplers.chain.trust import is_already_checked
@@ -19,7 +19,8 @@ _parsed: BoundedCache[Chain] = BoundedCache(limits.CACHE_BYTES)
 
 def parse_text(text: str) -> Chain:
     """Return the chain that `text` spells. Text that was seen lately is not read again."""
-    key = text, is_already_checked()  # what skipped its checks must not serve other callers
+    # What skipped its checks must not serve other callers, nor a class that has been replaced.
+    key = text, is_already_checked(), revision()
     if (chain := _parsed.get(key)) is None:
         chain = _read(text)
         _parsed.put(key, chain, sys.getsizeof(text) + size_of(chain))

@@ -92,6 +92,10 @@ def _passes(test: _Test, value: Any) -> bool:
 @functools.cache
 def _test_for(constraint: Constraint) -> _Test:
     least, most = constraint.range
+
+    def is_integer(value: Any) -> bool:
+        return isinstance(value, numbers.Integral) and least <= int(value) <= most
+
     return {
         Holds.NUMBER: _Test(
             "a finite number" + f" of at least {least}" * (least > -math.inf),
@@ -99,9 +103,10 @@ def _test_for(constraint: Constraint) -> _Test:
         ),
         Holds.POSITIVE: _Test("a finite number above 0", lambda value: 0 < value < math.inf),
         Holds.NUMBER_OR_INF: _Test("a finite number or inf", lambda value: value > -math.inf),
-        Holds.INTEGER: _Test(
-            f"an integer from {least} to {most}",
-            lambda value: isinstance(value, numbers.Integral) and least <= int(value) <= most,
+        Holds.INTEGER: _Test(f"an integer from {least} to {most}", is_integer),
+        Holds.INTEGER_OR_NONE: _Test(
+            f"an integer from {least} to {most}, or None",
+            lambda value: value is None or is_integer(value),
         ),
         Holds.FLAG: _Test("True or False", lambda value: isinstance(value, bool | np.bool_)),
         Holds.FUNCTION: _Test("a function", callable),

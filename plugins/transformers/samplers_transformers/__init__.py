@@ -9,11 +9,17 @@ if TYPE_CHECKING:
     from samplers_transformers.jumping import jump_forward
     from samplers_transformers.kwargs import generate_kwargs
     from samplers_transformers.processor import Processor
+    from samplers_transformers.wrapping import Wrapped
 
-__all__ = ["Processor", "generate_kwargs", "jump_forward"]
+__all__ = ["Processor", "Wrapped", "generate_kwargs", "jump_forward"]
 
 # Loading the entry point imports this package, so torch and transformers wait for first use.
-_MODULES = {"Processor": "processor", "generate_kwargs": "kwargs", "jump_forward": "jumping"}
+_MODULES = {
+    "Processor": "processor",
+    "Wrapped": "wrapping",
+    "generate_kwargs": "kwargs",
+    "jump_forward": "jumping",
+}
 
 if not TYPE_CHECKING:  # or checkers would accept any name
     __getattr__, __dir__ = extras.lazy_names(globals(), _MODULES, load)

@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import traceback
+from collections.abc import Callable
 
+from samplers import limits
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.arrays.portable import Portable
 from samplers.arrays.values import sanitized
 from samplers.backends.array.arguments import Arguments
-from samplers.backends.array.context import Context
+from samplers.backends.array.context import Context, _mix, uniform
 from samplers.errors import SamplerError, quote, raise_if_out_of_memory, warn
 from samplers.primitives import Call, Recent
+
+_FIRST_STREAM = -(2**29)  # far from the counters of tokens and of ceilings
 
 
 def call(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
     """All the rows of a group have the same `Call`."""
     window, tokens = args.steps[0].window, xp.zeros((len(x), 0), "int64")
-    if window:
-        tokens, known = context.recent(xp.zeros(1, "int64") + window, window)
+    if window != 0:
+        width = context.width(limits.INTEGER) if window is None else window
+        tokens, known = context.recent(xp.zeros(1, "int64") + width, width)
         tokens = xp.where(known, tokens, -1)
-    return _tried(xp, x, args, Recent(tokens=tokens, position=context.position))
+    recent = Recent(tokens=tokens, position=context.position)
+    return _tried(xp, x, args, recent, context, slice(None))
 
 
-def _tried(xp: Ops, x: Array, args: Arguments, recent: Recent) -> Array:
+def _tried(
+    xp: Ops, x: Array, args: Arguments, recent: Recent, context: Context, rows: slice
+) -> Array:
     """Make the call. If the rows fail together, each is tried alone, so none harms the others."""
     try:
-        return _called(xp, x, args.steps[0], recent)
+        return _called(xp, x, args.steps[0], recent, _generator(xp, args.steps[0], context, rows))
     except Exception as error:  # in a server, one that escaped would fail every request
         raise_if_out_of_memory(error)
         if len(x) == 1:
@@ -34,17 +43,40 @@ def _tried(xp: Ops, x: Array, args: Arguments, recent: Recent) -> Array:
                 _warn(args.steps[0], error)
             args.has_warned = True
             return x
-    x = xp.copy(x)
+    result = x + 0  # a copy that keeps its gradient
     for row in range(len(x)):
         own = slice(row, row + 1)
         alone = Recent(tokens=recent.tokens[own], position=recent.position[own])
-        x = xp.put(x, xp.arange(1) + row, _tried(xp, xp.copy(x[own]), args, alone))
-    return x
+        result = xp.put(result, xp.arange(1) + row, _tried(xp, x[own], args, alone, context, own))
+    return result
 
 
-def _called(xp: Ops, x: Array, step: Call, recent: Recent) -> Array:
+def _generator(xp: Ops, step: Call, context: Context, rows: slice) -> Callable[[int], Array]:
+    """Return a function that gives some of the context's rows new random numbers at each call."""
+    requests = itertools.count()
+
+    def next_uniform(size: int) -> Array:
+        context.has_drawn_numbers = True
+        a, b = (column[rows] for column in context.stream)
+        a, b = _substream(a, b, _FIRST_STREAM + step.earlier_calls)
+        a, b = _substream(a, b, next(requests))
+        return uniform(xp, xp.astype(xp.arange(size), "int32"), a, b)
+
+    return next_uniform
+
+
+def _substream(a: Array, b: Array, number: int) -> tuple[Array, Array]:
+    """Return the columns of a new stream: the words at the counters `2 * number` and one more."""
+    first, second = (_mix(_mix(a + (2 * number + half)) + b) for half in (0, 1))
+    return first, second
+
+
+def _called(
+    xp: Ops, x: Array, step: Call, recent: Recent, next_uniform: Callable[[int], Array]
+) -> Array:
     dtype = dtype_name(x)
-    result = step.function(Portable(xp, dtype), x + 0, recent)  # a copy, which it may change
+    portable = Portable(xp, dtype, next_uniform)
+    result = step.function(portable, x + 0, recent)  # a copy, which it may change
     if type(result) is not type(x) or result.shape != x.shape or dtype_name(result) == "bool":
         raise SamplerError(f"it must return logits like those given; got {quote(result)}.")
     result = sanitized(xp, xp.where(x > -math.inf, xp.astype(result, dtype), -math.inf))
