@@ -44,6 +44,7 @@ jobs:
           - trtllm-pinned
           - install-slow
           - lm-eval
+          - trl
     env:
       PART: ${{ matrix.part }}
       PYTHON: python3.11
