@@ -14,6 +14,8 @@ def register_samplers(register: Callable[..., None]) -> None:
 
 @hookimpl
 def register_commands(register: Callable[..., None]) -> None:
-    from samplers_trace.explain import command
+    from samplers_trace.compare import command as compare
+    from samplers_trace.explain import command as explain
 
-    register("explain", command.configure)
+    register("explain", explain.configure)
+    register("compare", compare.configure)
