@@ -23,8 +23,9 @@ FORMAT = 1
 
 _START = b'{"format":'
 _KINDS = {"logits": LogitsRecord, "sequence": SequenceRecord}
-_CONSTANT = "chain", "prompt", "prompt_text", "end_tokens"  # of a request
-_RARE = "branches", "forced"  # written only if they say something
+_CONSTANT = "chain", "prompt", "prompt_text", "end_tokens", "model", "seed"  # of a request
+# These are written only if they differ from their defaults.
+_RARE = {"branches": (), "forced": False, "rules": (), "model": "", "seed": None}
 _MOST_REQUESTS = 1024  # whose last sequence is remembered
 _MOST_BYTES = 2**27  # in those sequences
 _TOKEN_BYTES = 48  # an int, and its places in `tokens` and `pieces`
@@ -49,7 +50,7 @@ class _Encoder:
                 fields = {name: fields[name] for name in fields if name not in _CONSTANT}
             fields |= {"tokens": record.tokens[start:], "pieces": record.pieces[start:]}
             self._remember(record)
-        fields = {name: one for name, one in fields.items() if one or name not in _RARE}
+        fields = {name: one for name, one in fields.items() if one != _RARE.get(name, ...)}
         text = json.dumps({"format": FORMAT, "kind": kind, **fields}, separators=(",", ":"))
         return text.encode() + b"\n"
 

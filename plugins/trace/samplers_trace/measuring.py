@@ -3,7 +3,7 @@
 import math
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from samplers.primitives import Primitive
 from samplers.toolkit import Array, Ops, Snapshots, Statistics, View, known_end_tokens
 from samplers_trace import spelling
-from samplers_trace.records import Candidate, LogitsRecord, SequenceRecord
+from samplers_trace.records import Candidate, LogitsRecord, Rule, SequenceRecord
 
 _LOWEST = float(np.finfo(np.float32).min)
 _prompts: weakref.WeakKeyDictionary[Any, tuple[tuple[int, ...], str]]
@@ -25,6 +25,7 @@ class Point(NamedTuple):
     after: str
     ends_chain: bool
     gates: Sequence[Sequence[Primitive]]  # the tests of each `when` since the last one
+    rules: Sequence[tuple[bool, Mapping[str, Sequence[Rule]]]]  # by sampler: is it a `when`; cases
 
 
 def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> list[LogitsRecord]:
@@ -41,6 +42,8 @@ def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> li
     )
     figures = zip(*(column[:, 0].tolist() for column in columns), strict=True)
     ranked = _ranked(view, x[1:], p[1:], [point.top for point in points], logits.drawn)
+    forcing = next((n for n, is_forced in enumerate(logits.are_forced) if is_forced), len(points))
+    branches = [_branches(view, point) if n <= forcing else () for n, point in enumerate(points)]
     return [
         LogitsRecord(
             request=view.request.name,
@@ -56,8 +59,9 @@ def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> li
             moved_mass=_rounded(moved),
             top=top,
             others=others,
-            branches=() if any(logits.are_forced[:number]) else _branches(view, point),
-            forced=logits.are_forced[number] and not any(logits.are_forced[:number]),
+            branches=branches[number],
+            forced=number == forcing,
+            rules=_rules(point, branches[number], is_forced=number == forcing),
         )
         for number, (point, (alive, entropy, dropped, removed, moved), (top, others)) in enumerate(
             zip(points, figures, ranked, strict=True)
@@ -125,6 +129,15 @@ def _leaders(xp: Ops, x: Array, count: int) -> Array:
 def _rounded(value: float) -> float:
     """Further digits are float32's noise, and would fill half of a file."""
     return float(f"{max(value, 0.0):.6g}")
+
+
+def _rules(point: Point, branches: Sequence[str], is_forced: bool) -> tuple[Rule, ...]:
+    """Return the rules that acted. A forced text goes on even where its branch no longer runs."""
+    ran, rules = iter(branches), list[Rule]()
+    for is_when, cases in point.rules:
+        branch = next(ran, "") if is_when else ""
+        rules += cases.get("forced" if is_forced else branch, cases[""])
+    return tuple(rules)
 
 
 def _branches(view: View, point: Point) -> tuple[str, ...]:

@@ -14,6 +14,14 @@ class Candidate(NamedTuple):
     """None if the token has been dropped."""
 
 
+class Rule(NamedTuple):
+    sampler: str
+    summary: str
+    """The first line of its docstring, with the values of the numbers that it names."""
+    draws: bool = False
+    """Whether it draws a token and drops the rest, as a watermark does."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
     request: str
@@ -50,6 +58,8 @@ class LogitsRecord(Record):
     """For each `when` among those samplers, the branch that ran: "then" or "otherwise"."""
     forced: bool = False
     """Whether one of those samplers has forced the token."""
+    rules: tuple[Rule, ...] = field(default=(), compare=False)
+    """What those samplers do. A `when` stands for those of the branch that ran, if any."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +76,9 @@ class SequenceRecord(Record):
     prompt: tuple[int, ...] = ()
     prompt_text: str = ""
     end_tokens: tuple[int, ...] = ()
+    model: str = ""
+    """Only `samplers explain` records the model and the seed."""
+    seed: int | None = None
 
     @property
     def text(self) -> str:

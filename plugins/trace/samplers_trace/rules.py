@@ -1,7 +1,7 @@
 """The two loggers."""
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,11 +10,10 @@ from pydantic.dataclasses import dataclass
 from samplers import Chain, Sampler, Vocabulary, When
 from samplers.primitives import Primitive
 from samplers.toolkit import Integer, Observe, Observer, View, limits
-from samplers_trace import destinations, measuring
+from samplers_trace import describing, destinations, measuring
 from samplers_trace.records import Record
 
 _LEADERS = limits.Budget("leading tokens in its log_logits together", 1024)
-_LABEL = 80  # characters for each sampler
 # By request, so that nothing of a chain outlives the requests that have it.
 _known_points: weakref.WeakKeyDictionary[Any, dict[tuple[bool, ...], list[measuring.Point]]]
 _known_points = weakref.WeakKeyDictionary()
@@ -93,7 +92,12 @@ def _points(request: Any, are_masked: tuple[bool, ...]) -> list[measuring.Point]
                 since, grammar = grammar + since, []
             left -= len(since)
             gates = [_tests_of(one, request.vocabulary) for one in since if isinstance(one, When)]
-            points.append(measuring.Point(sampler.top, _label(since), not left, gates))
+            label = " | ".join(map(describing.label, since))
+            rules = [
+                (isinstance(one, When), describing.rules_by_case(one, request.vocabulary, not left))
+                for one in since
+            ]
+            points.append(measuring.Point(sampler.top, label, not left, gates, rules))
             since = []
         elif not _is_logger(sampler) and not Chain(sampler).has_grammar:
             since.append(sampler)
@@ -102,9 +106,3 @@ def _points(request: Any, are_masked: tuple[bool, ...]) -> list[measuring.Point]
 
 def _tests_of(rule: When, vocabulary: Vocabulary) -> list[Primitive]:
     return [test for condition in rule.conditions for test in condition.lower(vocabulary)]
-
-
-def _label(samplers: Iterable[Sampler]) -> str:
-    """A schema or a list of biases would otherwise fill every record."""
-    texts = map(str, samplers)
-    return " | ".join(t if len(t) <= _LABEL else t[: _LABEL - 4] + "...)" for t in texts)

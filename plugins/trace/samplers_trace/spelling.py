@@ -32,6 +32,11 @@ def join(pieces: Iterable[str]) -> str:
     return b"".join(map(as_bytes, pieces)).decode(errors="replace")
 
 
+def is_partial(piece: str) -> bool:
+    """Return whether the piece has a byte that is only part of a character."""
+    return _BYTE.search(piece) is not None
+
+
 def as_bytes(piece: str) -> bytes:
     encoded = piece.encode(errors="replace")  # a file may hold half of a surrogate pair
     return _ENCODED_BYTE.sub(lambda match: bytes([int(match[1], 16)]), encoded)

@@ -178,3 +178,15 @@ def test_the_branch_that_ran_and_the_tokens_that_were_forced(shown):
         *("ran then", "ran then, forced"),
     ]
     assert [line[:16] for line in lines if "was forced" in line] == ["2 'b' was forced"]
+
+
+def test_it_says_where_it_wrote_and_saves_a_seed_of_0(folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    options = ["--model", folder, "--seed", "0", "--max-tokens", "2", "--html", "r", "--trace", "t"]
+    assert main(["explain", *options, "x"]) == 0
+    assert capsys.readouterr().err.splitlines()[-2:] == [
+        f"Wrote the trace to {tmp_path / 't'}",
+        f"Wrote the report to {tmp_path / 'r'}",
+    ]
+    sequence = Trace.load("t").sequence("1-seed0")
+    assert (sequence.model, sequence.seed) == (folder, 0)

@@ -5,10 +5,13 @@ import re
 import shutil
 
 import numpy as np
+import pydantic
 import pytest
 
+import samplers
+from integration_tests.conformance import tokens as alphabet
 from samplers import cli
-from samplers_trace import Candidate, LogitsRecord, Trace
+from samplers_trace import Candidate, LogitsRecord, LogLogits, LogSequence, Rule, Trace, tracing
 from samplers_trace.explain import report
 from samplers_trace.explain.story import Step, Story, candidates, has_changed, story_of
 
@@ -279,7 +282,7 @@ def test_plot_selects_and_marks_a_token(show):
 
 def test_blank_and_partial_tokens_can_be_selected(show):
     parts = [(" ", " ", "␣"), ("\n", "\n", "↵"), ("\t", "\t", "⇥"), ("\u200d", "\u200d", "U+200D")]
-    parts += [("<0xE3><0x81>", "", "<0xE3><0x81>"), ("<0x82>", "あ", "<0x82>")]
+    parts += [("<0xE3><0x81>", "", "あ first part"), ("<0x82>", "あ", "あ last part")]
     steps = [Step(n, n, piece, text, []) for n, (piece, text, _) in enumerate(parts)]
     page = show(Story("r", "", steps))
     assert page.get_by_role("listbox").text_content() == " \n\tあ"
@@ -301,8 +304,12 @@ HOSTILE = [
 
 @pytest.mark.parametrize(("text", "shown"), HOSTILE, ids=range(len(HOSTILE)))
 def test_text_stays_text(show, text, shown):
-    records = [record(0, "", [1.0], text), record(1, text, [1.0], text)]
-    page = show(*[Story(text, text, [Step(0, 0, text, text, records)])] * 3, screen=PHONE)
+    cut = record(1, text, [None, 1.0], text, dropped=1, rules=(Rule(text, text),))
+    steps = [Step(0, 1, text, text, [record(0, "", [0.6, 0.4], text), cut])]
+    page = show(*[Story(text, text, steps, model=text)] * 3, screen=PHONE)
+    assert page.locator(".verdict").text_content().count(shown) == 3
+    assert page.locator(".purpose").last.text_content() == shown
+    assert page.locator(".story > header bdi").last.text_content() == shown
     places = "#chooser option", "h2 bdi", ".prompt bdi", ".outcome bdi", ".candidate bdi"
     for place in (*places, ".stage summary bdi", ".summary bdi"):
         assert page.locator(place).first.text_content() in (shown, shown[-200:]), place
@@ -389,3 +396,205 @@ def test_two_chains_of_2000_tokens_are_under_5_mb():
 
     long = Story("r", "", [step(position) for position in range(2000)])
     assert len(report.page([long, long]).encode()) < 5_000_000
+
+
+A, B, C = (alphabet.IDS[letter] for letter in "abc")
+
+
+@pydantic.dataclasses.dataclass(frozen=True)
+class Shun(samplers.Sampler):
+    """Drop token `n`, for no good reason."""
+
+    n: int
+
+    def lower(self, vocabulary):
+        return samplers.Ban([[self.n]]).lower(vocabulary)
+
+
+def traced(chain, output, folder):
+    """Return the story of a saved trace in which the model gives a, b and c 50%, 30% and 20%."""
+    row = np.full((1, alphabet.SIZE), -np.inf, np.float32)
+    row[0, [A, B, C]] = np.log([0.5, 0.3, 0.2])
+    chain = samplers.parse(chain) if isinstance(chain, str) else samplers.Chain(chain)
+    logged = samplers.Chain(LogSequence(), LogLogits(), *(one | LogLogits() for one in chain))
+    batch = samplers.Batch(alphabet._core())
+    batch.add(0, logged, end_tokens=[alphabet.END], name="r", seed=0)
+    with tracing() as trace:
+        for token in [*output, A]:
+            scores = batch.process(row.copy())
+            batch.extend(0, [int(scores.argmax()) if token is None else token])
+    trace.save(folder / "saved")
+    return story_of(Trace.load(folder / "saved"), "r")
+
+
+XTC = (
+    ", whose rule is “Now and then, drop the top choices: all tokens above threshold=0.25 but the "
+    "least likely.”"
+)
+FORCING = 'gave way to a token forced by force("bc") in when(position(stop=1), force("bc")), whose'
+VERDICTS = [  # chain, output, how the sentence goes on at the last token, whether that is marked
+    ("top_k(2)", [A], "won the draw with a chance of 62.5%.", False),
+    ("top_k(1)", [A], "won as the only token left.", False),
+    ("top_k(2)", [B], "stayed in with a chance of 62.5%, but lost the draw.", False),
+    ("top_k(2)", [C], "lost to a token that the chain had dropped", False),
+    (
+        "top_k(2) | xtc(1, threshold=0.25)",
+        [B],
+        f"was dropped at 62.5% by xtc(1, threshold=0.25){XTC}",
+        True,
+    ),
+    (
+        "when(position(start=1), top_k(2), otherwise=xtc(1, threshold=0.25))",
+        [B],
+        "was dropped by xtc(1, threshold=0.25) in "
+        f"when(position(start=1), top_k(2), otherwise=xtc(1, threshold=0.25)){XTC}",
+        True,
+    ),
+    ("when(position(0), top_k(2) | xtc(1))", [B], "was dropped by one of top_k(2) | xtc(1),", True),
+    ('ban_text(["a"])', [B], 'was dropped by ban_text(["a"]), whose rule is “Forbid strings', True),
+    ('ban_text(["a"], True, 1)', [B], "fell to 26.9% under ban_text(", False),  # 1 / (1 + e)
+    (
+        'scripts(ban=["U+0061-U+0061"])',
+        [B],
+        'was dropped by scripts(ban=["U+0061-U+0061"]), whose',
+        True,
+    ),
+    (
+        'logit_bias({"a": -1}) | temperature(0)',
+        [B],
+        'fell to 26.9% under logit_bias({"a": -1}) and then was dropped by '
+        "temperature(0), whose rule is “Keep only the most likely token.”",
+        True,
+    ),
+    ('xtc(1) | when(position(stop=1), force("bc"))', [B], FORCING, True),
+    ('when(position(stop=1), force("bc"))', [B, C], FORCING, True),
+    ('xtc(1) | force("a")', [A], 'was also the token forced by force("a"), whose', False),
+    (Shun(A), [B], f"was dropped by shun({A}), whose rule is “Drop token n={A}, for no", True),
+]
+
+
+@pytest.mark.parametrize(("chain", "output", "fate", "is_marked"), VERDICTS)
+def test_a_sentence_says_what_became_of_the_favourite(
+    show, tmp_path, chain, output, fate, is_marked
+):
+    page = show(traced(chain, output, tmp_path))
+    token = page.locator(".token").nth(len(output) - 1)
+    token.click()
+    assert f"The model\u2019s favourite, a (50%), {fate}" in page.locator(".verdict").text_content()
+    line = token.evaluate("token => getComputedStyle(token).borderBottomWidth")
+    assert line == ("3px" if is_marked else "0px")
+
+
+def test_a_watermark_draws_and_drops_nothing(show, tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMPLERS_WATERMARK_MAIN", "123456789123456789")
+    told = traced('watermark("main")', [B, C, B, A, *[None] * 6], tmp_path)
+    page = show(told)
+    lost = next(step.position for step in told.steps[4:-1] if step.token != A)
+    page.locator(f"#t0-{lost}").click()
+    assert 'lost the draw made by watermark("main")' in page.locator(".verdict").inner_text()
+    assert page.locator("[data-overruled]").count() == 0
+
+
+def test_a_trace_without_rules_still_names_the_sampler(show):
+    page = show(story(MODEL, record(1, "xtc(1)", [None, 0.7, 0.3], dropped=1), tokens=[1]))
+    assert page.locator(".verdict").inner_text().endswith("a (40%), was dropped by xtc(1).")
+
+
+def test_cards_have_a_purpose_and_headings(show, tmp_path):
+    page = show(traced("top_k(2) | top_k(9)", [A], tmp_path))
+    assert page.locator(".purpose:visible").all_inner_texts()[1:] == [
+        "Keep the k=2 most likely tokens.",
+        "Keep the k=9 most likely tokens.",
+    ]
+    headings = page.locator(".stage[open] thead th").all_inner_texts()
+    assert headings == ["Token", "Chance", "Token", "Before", "After"]
+
+
+def test_a_position_past_the_shorter_text_says_that_it_ended(show):
+    page = show(story(MODEL, CUT, tokens=[0] * 2), story(MODEL, CUT, tokens=[0] * 5))
+    short = page.locator(".story").first
+    for _ in range(3):
+        page.keyboard.press("ArrowRight")
+    assert page.locator("[aria-selected=true]").get_attribute("id") == "t1-3"
+    assert short.locator(".verdict").inner_text() == "This text ended at position 1."
+    assert short.locator(".stage, .piece, .cursor *").count() == 0
+    for _ in range(2):
+        short.get_by_role("button", name="Previous token").click()
+    assert selected(page) == [1, 1]
+
+
+def test_compared_plots_share_both_scales(show):
+    wide = dataclasses.replace(MODEL, entropy=7, alive=50_000)
+    page = show(story(MODEL, CUT, tokens=[0] * 3), story(wide, CUT, tokens=[0] * 40))
+    left, right = (
+        plot.locator("text").evaluate_all("all => all.map(text => text.outerHTML)")
+        for plot in page.locator(".plot svg").all()
+    )
+    assert left == right
+    assert {"30", "8"} <= {*page.locator(".plot svg").first.locator("text").all_text_contents()}
+
+
+def test_compared_cards_are_in_view_and_keys_leave_the_page_still(show):
+    page = show(*[story(MODEL, CUT, CUT, tokens=[0] * 2000, prompt="p")] * 2)
+    for one in page.locator(".story").all():
+        assert one.locator(".candidate").first.bounding_box()["y"] < DESKTOP["height"] - 60
+    page.evaluate("scrollTo(0, 350)")
+    for key in "ArrowRight", "ArrowDown", "ArrowUp", "ArrowLeft", "End":
+        page.keyboard.press(key)
+        assert page.evaluate("scrollY") == 350, key
+    assert selected(page) == [1999, 1999]
+
+
+def test_arrow_keys_work_on_opening_and_after_a_click_elsewhere(show):
+    page = show(story(MODEL, CUT, tokens=[0] * 3))
+    page.keyboard.press("ArrowDown")
+    assert selected(page) == [2]
+    page.locator("h1").click()
+    page.keyboard.press("ArrowLeft")
+    assert selected(page) == [1]
+
+
+def test_split_characters_read_as_text(show, tmp_path):
+    text = "灯塔👩\u200d🚀❤\ufe0f"
+    page = show(traced("top_k(2)", alphabet.encode(text), tmp_path))
+    shown = page.locator(".token").all_text_contents()[:-1]
+    assert list(filter(None, shown)) == ["灯", "塔", "👩\u200d🚀", "❤\ufe0f"]
+    assert page.locator(".text .chip").count() == 1  # the last token, which no logger saw
+    for label in "灯 first part", "灯 middle part", "灯 last part":
+        assert page.locator(".outcome .piece").inner_text() == label
+        page.keyboard.press("ArrowRight")
+
+
+def test_candidates_that_are_part_of_a_character(show):
+    first, second = (record(0, "", [1.0], piece) for piece in ("<0xF0><0x9F>", "<0xAB>"))
+    steps = [Step(0, 7, "<0xE7><0x81>", "", [first]), Step(1, 8, "<0xAF>", "灯", [second])]
+    page = show(Story("r", "", steps))
+    assert page.locator(".candidate .piece").inner_text() == "part of an emoji"
+    page.keyboard.press("ArrowRight")
+    assert page.locator(".candidate .piece").inner_text() == "火 last part"  # E7 81 AB
+
+
+def test_dropped_punctuation_is_not_struck_through(show):
+    records = record(0, "", [0.6, 0.4], "-"), record(1, "x", [None, 1.0], "-", dropped=1)
+    page = show(story(*records, tokens=[1]))
+    assert page.locator(".dropped th").inner_text() == "-"
+    lines = page.locator(".dropped, .dropped *").evaluate_all(
+        "all => all.map(one => getComputedStyle(one).textDecorationLine)"
+    )
+    assert {*lines} == {"none"}
+
+
+def test_a_phone_has_a_button_for_each_card(real, visit):
+    page = visit(real[0] / "one.html", screen=PHONE)
+    buttons = page.get_by_role("navigation").get_by_role("button")
+    assert buttons.all_inner_texts() == ["the model", "top_k", "temperature", "top_k"]
+    assert buttons.last.bounding_box()["y"] < PHONE["height"] - 30
+    buttons.last.tap()
+    room, card = (page.locator(one).last.bounding_box() for one in (".stages", ".stage summary"))
+    assert room["y"] <= card["y"] <= room["y"] + room["height"] - card["height"]
+
+
+def test_the_page_names_the_model_and_the_seed(real, visit):
+    folder, _ = real
+    heading = visit(folder / "one.html").locator(".story > header").inner_text()
+    assert re.search(f"model {re.escape(str(folder))}.* · seed 1$", heading)

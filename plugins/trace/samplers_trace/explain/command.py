@@ -16,6 +16,7 @@ from samplers_trace import files
 from samplers_trace.destinations import tracing
 from samplers_trace.explain import report, terminal
 from samplers_trace.explain.story import candidates, story_of
+from samplers_trace.records import SequenceRecord
 from samplers_trace.rules import LogLogits, LogSequence, without_loggers
 from samplers_trace.trace import Trace
 
@@ -50,8 +51,14 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
         files.write(options.trace, (record for record in trace if record.request in shown))
     if options.html:
         Path(options.html).write_text(report.page(stories), encoding="utf-8")
-    for number, story in enumerate(stories):
-        print(*[""] * (number > 0), *terminal.lines(story), sep="\n")
+    try:
+        for number, story in enumerate(stories):
+            print(*[""] * (number > 0), *terminal.lines(story), sep="\n", flush=True)
+    finally:  # last, or the tokens would scroll it out of sight
+        for what, path in ("trace", options.trace), ("report", options.html):
+            if path:
+                place = terminal.escaped(os.path.abspath(path))
+                print(f"Wrote the {what} to {place}", file=sys.stderr)
 
 
 def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
@@ -98,6 +105,8 @@ def _generated(options: argparse.Namespace) -> Trace:
             tokens = complete(options, chain, seed, write=lambda text: None)
         _add_last_token(trace, tokens)
         for record in trace:
+            if isinstance(record, SequenceRecord):
+                record = dataclasses.replace(record, model=options.model, seed=seed)
             whole._add(dataclasses.replace(record, request=f"{number}-seed{seed}"))
     return whole
 

@@ -12,10 +12,11 @@ from dataclasses import asdict
 from importlib import resources
 from typing import Any
 
+from samplers_trace.explain.characters import Reading, readings
 from samplers_trace.explain.story import Step, Story, candidates, decision, has_changed, stage_name
 from samplers_trace.records import LogitsRecord
 
-_SCRIPTS = "dom", "format", "data", "text", "bars", "plot", "summary", "main"
+_SCRIPTS = "dom", "format", "data", "verdict", "text", "bars", "plot", "summary", "main"
 _DROPPED = -1  # in place of a probability; None is one that was not recorded
 _AS_BEFORE = 0  # in place of the probabilities of a stage
 
@@ -56,35 +57,46 @@ def _packed(stories: Sequence[Story]) -> dict[str, Any]:
             "name": story.name,
             "prompt": story.prompt,
             "chain": story.chain,
+            "model": story.model,
+            "seed": "" if story.seed is None else str(story.seed),  # too large for a JS number
             "summaries": [asdict(summary) for summary in story.summaries()],
-            "steps": [_step(step, tokens, loggers) for step in story.steps],
+            "steps": [
+                _step(step, partial, tokens, loggers)
+                for step, partial in zip(story.steps, readings(story.steps), strict=True)
+            ],
         }
         for story in stories
     ]
     return {"stories": packed, "tokens": list(tokens), "loggers": list(loggers)}
 
 
-def _step(step: Step, tokens: _Table, loggers: _Table) -> list[Any]:
+def _step(step: Step, partial: dict[int, Reading], tokens: _Table, loggers: _Table) -> list[Any]:
     """The candidates are listed once, and each stage has their probabilities in that order."""
     texts = {one.token: one.text for record in step.records for one in candidates(record)}
     shares = [_shares(record, list(texts)) for record in step.records]
     stages = [
         [*_figures(record, loggers), _AS_BEFORE if now == before else now]
-        + [decision(record)] * bool(decision(record))
+        + [decision(record), record.forced] * bool(decision(record))
         for record, before, now in zip(step.records, [None, *shares], shares, strict=False)
     ]
+
+    def number(token: int, piece: str) -> int:
+        return tokens[(token, piece, *partial.get(token, ()))]
+
     return [
         step.position,
-        None if step.token is None else tokens[step.token, step.piece],
+        None if step.token is None else number(step.token, step.piece),
         None if step.text == step.piece else step.text,
-        [tokens[candidate] for candidate in texts.items()],
+        [number(*candidate) for candidate in texts.items()],
         stages,
     ]
 
 
 def _figures(record: LogitsRecord, loggers: _Table) -> list[float]:
     return [
-        loggers[record.point, stage_name(record), bool(record.after), record.ends_chain],
+        loggers[
+            record.point, stage_name(record), bool(record.after), record.ends_chain, record.rules
+        ],
         record.alive,
         _short(record.entropy),
         record.dropped,

@@ -49,6 +49,8 @@ class Story:
     name: str
     prompt: str
     steps: list[Step]
+    model: str = ""
+    seed: int | None = None
 
     @property
     def text(self) -> str:
@@ -81,7 +83,7 @@ def story_of(trace: Trace, request: str) -> Story:
     # No logger runs after the engine has chosen its last token.
     if len(tokens) in logits and not (tokens and tokens[-1] in sequence.end_tokens):
         steps.append(Step(len(tokens), None, "", "", logits[len(tokens)]))
-    return Story(request, sequence.prompt_text, steps)
+    return Story(request, sequence.prompt_text, steps, sequence.model, sequence.seed)
 
 
 def candidates(record: LogitsRecord) -> tuple[Candidate, ...]:

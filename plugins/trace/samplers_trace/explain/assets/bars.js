@@ -1,26 +1,57 @@
 // The selected token: a card for each sampler, with the candidates before and after it.
 
-function barsView(story, { tag, fullBar, onSelect }) {
+function barsView(story, { tag, fullBar, onMove }) {
   const title = html("div", { class: "outcome" });
+  const links = html("nav", { "aria-label": "Sampler cards" });
   const body = html("div", { class: "stages" });
-  let selected = 0;
   const buttons = [
-    stepButton("Previous token", "‹", () => onSelect(selected - 1)),
-    stepButton("Next token", "›", () => onSelect(selected + 1)),
+    stepButton("Previous token", "‹", () => onMove(-1)),
+    stepButton("Next token", "›", () => onMove(1)),
   ];
   const attributes = { class: "inspector panel", "aria-label": "The selected token" };
-  const element = html("section", attributes, html("header", {}, title, buttons), body);
+  const element = html("section", attributes, html("header", {}, title, buttons), body, links);
 
-  function select(index) {
+  function select(index, isPastEnd, position) {
     const step = story.steps[index];
-    const scrolled = body.scrollTop;
-    selected = index;
+    // It never shrinks, or a page that is scrolled down would jump.
+    element.style.setProperty("--tallest", `${element.offsetHeight}px`);
+    if (!step) {
+      refill(title, stepTitle({ position }, tag));
+      refill(body, html("p", { class: "verdict" }, absence(story, isPastEnd)));
+      refill(links);
+      return;
+    }
+    const sentence = verdict(step);
     refill(title, stepTitle(step, tag), note(outcome(story, step)));
-    refill(body, stageCards(story, step, fullBar(step.position)));
-    body.scrollTop = scrolled;
+    refill(
+      body,
+      sentence && html("p", { class: "verdict" }, sentence),
+      stageCards(story, step, fullBar(position)),
+    );
+    const cards = body.querySelectorAll(".stage");
+    refill(links, step.stages.map((stage, n) => cardLink(step, stage, cards[n], body)));
+    body.scrollTop = 0;
   }
 
   return { element, select };
+}
+
+function absence(story, isPastEnd) {
+  const last = story.steps.at(-1);
+  if (!isPastEnd) return "The trace has no record of this position.";
+  const subject = last.winner ? "This text" : "The trace of this text";
+  return `${subject} ended at position ${last.position}.`;
+}
+
+// A phone has room for one card at a time, so each has a button.
+function cardLink(step, stage, card, scroller) {
+  function onclick() {
+    card.open = true;
+    scroller.scrollTop += card.getBoundingClientRect().top - scroller.getBoundingClientRect().top;
+  }
+  const name = stage.logger.hasSamplers ? stage.logger.name.split("(")[0] : stage.logger.name;
+  const kind = stage === decidingStage(step) && "deciding";
+  return html("button", { type: "button", class: kind, onclick }, visible(name));
 }
 
 function stepButton(label, arrow, onclick) {
@@ -92,15 +123,34 @@ function stageCard(step, stage, full) {
   const isIdle = !logger.isModel && !stage.changed;
   const name = html("b", {}, logger.hasSamplers ? codeLabel(logger.name) : logger.name);
   const what = [stage.decision, effect(stage)].filter(Boolean).join(" · ");
-  const heading = html("summary", {}, name, html("span", { class: "effect" }, what));
+  const figures = html("span", { class: "effect" }, what);
+  const heading = html("summary", {}, name, purposes(stage), figures);
   const rows = shownRows(step, stage).map((row) => candidateRow(row, stage, full));
+  const table = [columnHeadings(stage), html("tbody", {}, rows)];
+  const kinds = ["stage", isIdle && "idle", stage === decidingStage(step) && "deciding"];
   return html(
     "details",
-    { class: isIdle ? "stage idle" : "stage", open: !isIdle && "" },
+    { class: kinds.filter(Boolean).join(" "), open: !isIdle && "" },
     heading,
-    rows.length > 0 && html("table", { "aria-label": "Candidates" }, html("tbody", {}, rows)),
+    rows.length > 0 && html("table", { "aria-label": "Candidates" }, table),
     !stage.alive && note("No token is alive."),
   );
+}
+
+function purposes({ logger, rules }) {
+  if (logger.isModel) return [html("span", { class: "purpose" }, "Before any sampler has acted.")];
+  return rules
+    .filter((rule) => rule.summary)
+    .map((rule) => {
+      const name = rule.sampler === logger.name ? [] : [codeLabel(rule.sampler), ": "];
+      return html("span", { class: "purpose" }, name, ruleText(rule));
+    });
+}
+
+function columnHeadings({ before, logger }) {
+  const names = ["Token", "", before ? "Before" : "", logger.isModel ? "Chance" : "After"];
+  const cells = names.map((name) => (name ? html("th", { scope: "col" }, name) : html("td", {})));
+  return html("thead", {}, html("tr", {}, cells));
 }
 
 function effect(stage) {

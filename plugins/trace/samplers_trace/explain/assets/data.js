@@ -2,9 +2,11 @@
 
 const DROPPED = -1; // in place of a probability; null is one that was not recorded
 const DATA = JSON.parse(document.getElementById("data").textContent);
-const TOKENS = DATA.tokens.map(([id, piece]) => ({ id, piece }));
-const LOGGERS = DATA.loggers.map(([point, name, hasSamplers, isFinal]) => {
-  return { point, name, hasSamplers, isFinal, isModel: point === 0 && !hasSamplers };
+// A token with part of a character has the `text` that it belongs to, and says which `part` it is.
+const TOKENS = DATA.tokens.map(([id, piece, text = piece, part]) => ({ id, piece, text, part }));
+const LOGGERS = DATA.loggers.map(([point, name, hasSamplers, isFinal, acting]) => {
+  const rules = acting.map(([sampler, summary, draws]) => ({ sampler, summary, draws }));
+  return { point, name, hasSamplers, isFinal, rules, isModel: point === 0 && !hasSamplers };
 });
 
 // `first` and `last` are the outermost loggers of which the story has any record.
@@ -12,7 +14,9 @@ function unpackStory(packed) {
   const steps = packed.steps.map(unpackStep);
   const seen = new Set(steps.flatMap((step) => step.stages.map((stage) => stage.logger)));
   const loggers = [...seen].sort((a, b) => a.point - b.point);
-  return { ...packed, steps, first: loggers[0], last: loggers.at(-1) };
+  // A logger is listed once for each branch of a `when` before it.
+  const [first, last] = [loggers[0], loggers.find((one) => one.point === loggers.at(-1).point)];
+  return { ...packed, steps, first, last };
 }
 
 function unpackStep([position, token, text, candidates, stages]) {
@@ -28,14 +32,15 @@ function unpackStep([position, token, text, candidates, stages]) {
 
 function unpackStages(packed) {
   const stages = [];
-  for (const [index, alive, entropy, dropped, removed, moved, changed, own, decision] of packed) {
+  for (const [index, alive, entropy, dropped, removed, moved, changed, own, ...rest] of packed) {
+    const [decision, isForced] = rest;
     const logger = LOGGERS[index];
     const previous = stages.at(-1);
     const shares = own || previous.shares;
     // Across a lost record, other samplers have acted too.
     const before = previous?.logger.point === logger.point - 1 ? previous : null;
     const figures = { alive, entropy, dropped, removed, moved, changed };
-    stages.push({ logger, before, ...figures, shares, decision });
+    stages.push({ logger, before, ...figures, shares, decision, isForced, rules: logger.rules });
   }
   return stages;
 }

@@ -3,6 +3,7 @@
 const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 // Emoji and several scripts are spelled with these, and they cannot reorder text.
 const JOINER = /[\u200c\u200d\ufe0e\ufe0f]/;
+const EMOJI = /[\p{Extended_Pictographic}\p{Regional_Indicator}]/u;
 const MARKS = { " ": "␣", "\n": "↵", "\t": "⇥" };
 const COUNT = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact" });
@@ -32,7 +33,10 @@ function codePoint(character) {
 
 // On one line, with nothing hidden.
 function visible(text) {
-  return text.replace(UNSEEN, (character) => MARKS[character] ?? `⟨${codePoint(character)}⟩`);
+  return text.replace(UNSEEN, (character, at) => {
+    const joinsEmoji = JOINER.test(character) && EMOJI.test(text.slice(Math.max(at - 4, 0), at));
+    return joinsEmoji ? character : (MARKS[character] ?? `⟨${codePoint(character)}⟩`);
+  });
 }
 
 function spelled(piece) {
@@ -43,9 +47,19 @@ function codeLabel(text) {
   return html("bdi", { class: "code", dir: "ltr" }, visible(text));
 }
 
+function tokenName({ text, part }) {
+  return [spelled(text), part].filter(Boolean).join(" ");
+}
+
 function pieceLabel(token) {
-  const text = spelled(token.piece);
-  return html("bdi", { class: "code piece", dir: "ltr", title: `${text} (id ${token.id})` }, text);
+  const title = `${spelled(token.piece)} (id ${token.id})`;
+  const part = token.part && html("small", {}, token.text ? " " : "", token.part);
+  return html("bdi", { class: "code piece", dir: "ltr", title }, spelled(token.text), part);
+}
+
+// A docstring has code between backticks.
+function ruleText({ summary }) {
+  return summary.split("`").map((text, n) => (n % 2 ? codeLabel(text) : visible(text)));
 }
 
 // The style sheet draws a mark, so it is not copied with the text.

@@ -7,18 +7,35 @@ function show(numbers) {
   const common = stories.length === 2 ? commonStart(...stories) : null;
   const parting = common?.parts ? common.length : null;
   const fullBar = (position) => greatestShare(stories, position);
-  const shared = { parting, fullBar, measures: plotMeasures(stories) };
+  const recorded = stories.flatMap((story) => story.steps.map((step) => step.position));
+  const positions = [...new Set(recorded)].sort((a, b) => a - b);
+  const shared = { parting, fullBar, positions, move, measures: plotMeasures(stories) };
+  let selected = null;
   const views = stories.map((story, n) => {
     const onSelect = (index) => story.steps[index] && selectPosition(story.steps[index].position);
     return storyView(story, { ...shared, id: `t${n}`, tag: common && "AB"[n], onSelect });
   });
 
   function selectPosition(position) {
-    stories.forEach((story, n) => {
-      const index = story.steps.findIndex((step) => step.position === position);
-      if (index >= 0) views[n].select(index);
+    selected = position;
+    stories.forEach(({ steps }, n) => {
+      const index = steps.findIndex((step) => step.position === position);
+      views[n].select(index, position > steps.at(-1)?.position, position);
     });
   }
+
+  function move(by) {
+    selectPosition(positions[positions.indexOf(selected) + by] ?? selected);
+  }
+
+  // Left and right work wherever the focus is, except in a control that has its own use for them.
+  document.onkeydown = (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const isTaken = event.altKey || event.ctrlKey || event.metaKey;
+    if (!by || isTaken || event.target.matches("input, select")) return;
+    event.preventDefault();
+    (views.find((view) => view.element.contains(event.target)) ?? views[0])?.move(by);
+  };
 
   function colour(end) {
     colouredBy = end;
@@ -34,15 +51,15 @@ function show(numbers) {
   );
   refill(document.getElementById("colouring"), colourSwitch(stories, colour), html("div", {}));
   colour(colouredBy);
-  for (const view of views) view.select(0);
+  selectPosition(positions[0]);
 }
 
 function storyView(story, given) {
-  const onSelect = (index) => {
-    given.onSelect(index);
-    uncover(text.element.querySelector("[aria-selected=true]"), bars.element);
+  const inSight = (action) => (argument) => {
+    action(argument);
+    if (text) uncover(text.element.querySelector("[aria-selected=true], .ending"), bars.element);
   };
-  const options = { ...given, onSelect };
+  const options = { ...given, onSelect: inSight(given.onSelect), onMove: inSight(given.move) };
   const text = story.steps.length ? textView(story, options) : null;
   const plot = story.first ? plotView(story, options) : null;
   const bars = text && barsView(story, options);
@@ -51,7 +68,7 @@ function storyView(story, given) {
     { class: "reading panel" },
     promptElement(story),
     text?.element ?? note("The trace has no tokens for this request."),
-    text && note(readingHint(story)),
+    text && note(readingHint(story), overruledKey(story)),
   );
   const element = html(
     "article",
@@ -64,14 +81,15 @@ function storyView(story, given) {
   );
   return {
     element,
-    select: (index) => [text, plot, bars].forEach((view) => view?.select(index)),
+    move: options.onMove,
+    select: (...place) => [text, plot, bars].forEach((view) => view?.select(...place)),
     colour: (end) => text?.colour(end),
   };
 }
 
 // On a narrow screen the bars lie over the foot of the page.
 function uncover(token, bars) {
-  if (getComputedStyle(bars).position !== "sticky") return;
+  if (!token || getComputedStyle(bars).position !== "sticky") return;
   const covered = token.getBoundingClientRect().bottom + 8 - bars.getBoundingClientRect().top;
   if (covered > 0) scrollBy(0, covered);
 }
@@ -85,6 +103,8 @@ function storyHeading(story, tag) {
     html("h2", {}, storyTag(tag), chain),
     note(
       ["Request ", codeLabel(story.name), ` · ${counted(story.steps.length, "step")}`],
+      story.model ? [" · model ", codeLabel(story.model)] : null,
+      story.seed ? ` · seed ${story.seed}` : null,
       isOpen && " · more samplers act after the last logger",
     ),
   );
@@ -103,6 +123,11 @@ function readingHint(story) {
   }
   if (!story.first) return "The trace has no probabilities; log_logits() records them.";
   return "Select a token, or move with the arrow keys.";
+}
+
+function overruledKey(story) {
+  if (!story.steps.some(isFavouriteDropped)) return null;
+  return [" ", html("span", { class: "overruled" }, "Underlined"), ": the favourite was dropped."];
 }
 
 function comparison([a, b], { length, parts, isAll }, selectPosition) {
@@ -162,3 +187,4 @@ if (DATA.stories.length > 2) {
 } else {
   show([...DATA.stories.keys()]);
 }
+document.querySelector(".text")?.focus({ preventScroll: true });

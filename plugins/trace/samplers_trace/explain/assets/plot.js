@@ -25,7 +25,7 @@ function plotMeasures(stories) {
   return [entropy, alive];
 }
 
-function plotView(story, { measures, parting, onSelect }) {
+function plotView(story, { measures, positions, parting, onSelect }) {
   const { steps } = story;
   const label = "Entropy and tokens alive along the text";
   const attributes = { role: "img", "aria-label": label, height: PLOT_BOTTOM + PLOT.axis };
@@ -46,24 +46,24 @@ function plotView(story, { measures, parting, onSelect }) {
   function draw() {
     const { width } = canvas.getBoundingClientRect();
     if (!width) return;
-    x = positionScale(steps, width);
+    x = positionScale(positions, width);
     const panels = measures.map((measure, n) => plotPanel(story, measure, n, x, width));
     const parted = parting !== null && upright("parting", x(steps[parting].position));
-    refill(canvas, panels, positionAxis(steps, x, width), parted, cursor);
+    refill(canvas, panels, positionAxis(positions, x, width), parted, cursor);
     select(selected);
   }
 
   function select(index) {
     selected = index;
-    if (x) refill(cursor, cursorMarks(story, steps[index], measures, x));
+    if (x) refill(cursor, index >= 0 && cursorMarks(story, steps[index], measures, x));
   }
 
   new ResizeObserver(draw).observe(element);
   return { element, select };
 }
 
-function positionScale(steps, width) {
-  const [low, high] = [steps[0].position - 0.5, steps.at(-1).position + 0.5];
+function positionScale(positions, width) {
+  const [low, high] = [positions[0] - 0.5, positions.at(-1) + 0.5];
   const span = width - PLOT.left - PLOT.right;
   return (position) => PLOT.left + ((position - low) / (high - low)) * span;
 }
@@ -106,8 +106,8 @@ function linePath(steps, x, yOf) {
   return path;
 }
 
-function positionAxis(steps, x, width) {
-  const [low, high] = [steps[0].position, steps.at(-1).position];
+function positionAxis(positions, x, width) {
+  const [low, high] = [positions[0], positions.at(-1)];
   const pitch = roundedUp((high - low) / Math.max(width / 70, 1));
   const first = Math.ceil(low / pitch);
   const length = Math.floor(high / pitch) - first + 1;

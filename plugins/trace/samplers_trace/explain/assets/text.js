@@ -21,7 +21,11 @@ function shadeLegend(hasUnknown) {
 }
 
 function textView(story, { id, parting, onSelect }) {
-  const tokens = story.steps.map((step, n) => tokenElement(step, `${id}-${n}`, n === parting));
+  const texts = withWholeEmoji(story.steps.map((step) => step.text));
+  const tokens = story.steps.map((step, n) =>
+    tokenElement(step, texts[n], `${id}-${n}`, n === parting),
+  );
+  const ending = mark("ending", "end");
   const attributes = {
     class: "text",
     role: "listbox",
@@ -43,22 +47,31 @@ function textView(story, { id, parting, onSelect }) {
     if (index === undefined) return;
     event.preventDefault();
     onSelect(index);
-    tokens[selected].scrollIntoView({ block: "nearest" });
   }
 
-  function select(index) {
+  // An index of -1 is a position that only the other text has.
+  function select(index, isPastEnd) {
     tokens[selected].setAttribute("aria-selected", "false");
-    selected = index;
-    tokens[index].setAttribute("aria-selected", "true");
-    element.setAttribute("aria-activedescendant", tokens[index].id);
-    revealWithin(element, tokens[index]);
+    ending.remove();
+    element.removeAttribute("aria-activedescendant");
+    if (index >= 0) {
+      selected = index;
+      tokens[index].setAttribute("aria-selected", "true");
+      element.setAttribute("aria-activedescendant", tokens[index].id);
+      revealWithin(element, tokens[index]);
+    } else if (isPastEnd) {
+      element.append(ending);
+      revealWithin(element, ending);
+    }
   }
 
   function colour(end) {
     story.steps.forEach((step, n) => {
       const share = winnerShare(step, stageAt(step, story[end]));
-      const name = step.winner ? spelled(step.winner.piece) : "unknown token";
-      const label = `${name}, ${probability(share)}${n === parting ? ", the texts part" : ""}`;
+      const name = step.winner ? tokenName(step.winner) : "unknown token";
+      const dropped = isFavouriteDropped(step) && "favourite dropped";
+      const parts = n === parting && "the texts part";
+      const label = [name, probability(share), dropped, parts].filter(Boolean).join(", ");
       tokens[n].className = `token ${shadeOf(share)}`;
       tokens[n].setAttribute("aria-label", label);
     });
@@ -74,14 +87,34 @@ function withBreaks(story, tokens) {
   );
 }
 
-function tokenElement(step, id, isParting) {
-  const attributes = { id, role: "option", "aria-selected": "false" };
-  return html("span", { ...attributes, "data-parting": isParting && "" }, tokenContent(step));
+// An emoji may span tokens. Its last one shows all of it, or it would fall apart into several.
+function withWholeEmoji(texts) {
+  if (!Intl.Segmenter) return texts;
+  const segmenter = new Intl.Segmenter();
+  const length = (text) => [...segmenter.segment(text)].length;
+  const joined = [...texts];
+  let last = null;
+  texts.forEach((text, n) => {
+    if (!text) return;
+    const before = joined[last] ?? "";
+    if (EMOJI.test(before) && length(before + text) < length(before) + length(text)) {
+      [joined[last], joined[n]] = ["", before + text];
+    }
+    last = n;
+  });
+  return joined;
 }
 
-function tokenContent({ winner, text }) {
+function tokenElement(step, text, id, isParting) {
+  const attributes = { id, role: "option", "aria-selected": "false" };
+  const isOverruled = isFavouriteDropped(step);
+  const marks = { "data-parting": isParting && "", "data-overruled": isOverruled && "" };
+  return html("span", { ...attributes, ...marks }, tokenContent(step.winner, text));
+}
+
+function tokenContent(winner, text) {
   if (!winner) return mark("chip", "?");
-  if (!text) return mark("chip", winner.piece.replace(/<0x(..)>/g, "$1 ").trim() || "∅");
+  if (!text) return winner.piece ? html("span", { class: "sliver" }) : mark("chip", "∅");
   if (/^\p{Zs}+$/u.test(text)) return html("span", { class: "blank" }, text);
   if (/^\p{M}+$/u.test(text)) return html("span", { class: "accent" }, prose(text));
   return WORD.test(text) ? html("span", { class: "word" }, prose(text)) : prose(text);
@@ -89,8 +122,6 @@ function tokenContent({ winner, text }) {
 
 function indexAfterKey(key, tokens, index) {
   const moves = {
-    ArrowLeft: () => index - 1,
-    ArrowRight: () => index + 1,
     ArrowUp: () => onNextLine(tokens, index, -1),
     ArrowDown: () => onNextLine(tokens, index, 1),
     Home: () => 0,
