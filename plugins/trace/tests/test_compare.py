@@ -236,6 +236,10 @@ def test_what_does_not_fit_the_model_is_refused(run, tmp_path, capsys):
     (tmp_path / "model.safetensors").unlink()
     assert run(["top_k(2)"]) is None
     assert "Cannot load the model" in capsys.readouterr().err
+    for kind, need in ("t5", "a causal model"), ("mamba", "a model with attention"):
+        (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
+        assert run(["top_k(2)"]) is None
+        assert f"compare needs {need}" in capsys.readouterr().err
 
 
 @pytest.fixture(scope="module")
@@ -281,12 +285,20 @@ def test_the_page_plots_each_chain_and_puts_its_texts_in_a_column(show):
     for label, logprob, diversity in ("A", "-0.5", "0"), ("B", "-2", "1"):
         x, _ = centre(page.locator(f".x-tick:text-is('{logprob}')"))
         _, y = centre(page.locator(f".y-tick:text-is('{diversity}')"))
-        assert math.dist(centre(page.locator(f".point text:text-is('{label}')")), (x, y)) < 2
+        assert (
+            math.dist(centre(page.locator(f".point:has(:text-is('{label}')) circle")), (x, y)) < 2
+        )
     a0, a1, b0 = (centre(page.get_by_text(words, exact=True)) for words in ("a0", "a1", "b0"))
     assert a0[0] == a1[0] < b0[0]
     assert a0[1] == b0[1] < a1[1]
     cell = page.locator(".figures tbody tr").last.locator("td").nth(3)
     assert cell.text_content() == "-2.00 ± - / 1.41"
+
+
+def test_chains_on_one_spot_have_labels_apart(show):
+    page = show(Comparison("m", 1, ["c", "d"], ["p"], [[[text(), text()]]] * 2))
+    a, b = (label.bounding_box() for label in page.locator(".point text").all())
+    assert abs(a["x"] - b["x"]) > a["width"] or abs(a["y"] - b["y"]) > a["height"]
 
 
 def test_with_one_seed_the_page_says_why_it_has_no_plot(show):

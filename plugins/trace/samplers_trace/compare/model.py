@@ -24,6 +24,9 @@ class Model:
         self._config = self._load(transformers.AutoConfig)
         if self._config.is_encoder_decoder:
             raise SamplerError(f"compare needs a causal model; {quote(name)} has an encoder.")
+        # A recurrent model, such as Mamba, reads the mask otherwise and would give wrong logits.
+        if not hasattr(self._config.get_text_config(), "num_attention_heads"):
+            raise SamplerError(f"compare needs a model with attention; {quote(name)} has none.")
         self.tokenizer = self._load(transformers.AutoTokenizer)
         self.end_tokens = self._end_tokens()
 

@@ -8,6 +8,7 @@ from samplers_trace.compare.metrics import DIVERSITY, LOGPROB, Summary
 from samplers_trace.compare.results import Comparison
 
 _ACROSS, _UP = (56, 460), (290, 16)  # the ends of the axes, in the units of the SVG
+_GAP = 10  # from a point to its label, along each axis
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,16 @@ def axes(comparison: Comparison) -> tuple[Axis, Axis] | None:
     if up[0].mean is None:
         return None
     return _axis(across, (-math.inf, 0), _ACROSS), _axis(up, (0, 1), _UP)
+
+
+def label_places(across: Axis, up: Axis) -> list[tuple[float, float]]:
+    """Return a place beside each point for its label, as far as can be from all else."""
+    points = [(x.at, y.at) for x, y in zip(across.marks, up.marks, strict=True)]
+    places: list[tuple[float, float]] = []
+    for x, y in points:
+        corners = [(x + dx, y + dy) for dy in (-_GAP, _GAP) for dx in (_GAP, -_GAP)]
+        places.append(max(corners, key=lambda c: min(math.dist(c, p) for p in points + places)))
+    return places
 
 
 def _axis(summaries: Sequence[Summary], bounds: tuple[float, float], ends: tuple[int, int]) -> Axis:

@@ -24,6 +24,7 @@ def page(comparison: Comparison) -> str:
         metrics=metrics.METRICS,
         spreads=metrics.SPREADS,
         axes=plot.axes(comparison),
+        label_places=plot.label_places,
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
