@@ -31,7 +31,7 @@ def test_explain_prints_any_text_of_a_trace_as_plain_text(tmp_path, capsys, text
     path.write_text(content)
     assert main(["explain", "--from", str(path), "--html", str(tmp_path / "page.html")]) == 0
     out, error = capsys.readouterr()
-    assert ("Text: " in out, error) == (True, "")
+    assert ("Text: " in out, error) == (True, f"Wrote the report to {tmp_path / 'page.html'}\n")
     assert out.replace("\n", "").isprintable()
 
 
