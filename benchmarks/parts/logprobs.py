@@ -43,7 +43,7 @@ def run(options: Options) -> Iterator[str]:
         f"{seconds['torch']:.1f} s and {peaks['torch'] / 2**30:.1f} GiB. Memory is the peak of "
         "torch's allocations, with the gradient.",
         ["Chain", "Time", "Memory"],
-        [["`" + chain.replace("|", "\\|") + "`", *ratios(chain)] for chain in _CHAINS],
+        [[f"`{chain}`", *ratios(chain)] for chain in _CHAINS],
     )
 
 

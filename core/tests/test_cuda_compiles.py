@@ -43,7 +43,7 @@ HOT_LOOPS = {
     "histogram": HotLoop("15weigh_into_bins", 34.8, 35),
     "gather": HotLoop("11collect_bin", 16.1, 17),
     "write": HotLoop("12write_logits", 8.3, 9),
-    "draw": HotLoop("4raceI4GapsI13RoundedLogits", 33.2, 34),
+    "draw": HotLoop("4raceILb0E4GapsI13RoundedLogits", 33.2, 34),
 }
 
 

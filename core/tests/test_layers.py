@@ -62,4 +62,6 @@ def test_every_primitive_of_the_kernels_has_its_own_opcode_and_a_constraint_on_e
     assert sorted(primitives.KINDS.values()) == list(primitives.Kind)
     for kind in primitives.KINDS:
         nested = {"tests", "then", "otherwise", "since"}  # primitives, checked in their turn
-        assert primitives.constraints(kind).keys() == kind.__dataclass_fields__.keys() - nested
+        assert primitives.constraints(kind).keys() == kind.__dataclass_fields__.keys() - nested - {
+            "secret"
+        }

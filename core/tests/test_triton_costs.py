@@ -20,11 +20,11 @@ import torch
 
 import random_inputs
 from device_watch import NoHiddenWaits, Watch, meta
-from random_inputs import MAKERS, Dice
+from random_inputs import Dice
 from samplers import Batch, Chain, History, apply, backends, hooks
 from samplers.backends import columns
 from samplers.chain.lowering import lower
-from samplers.primitives import Edit, stages
+from samplers.primitives import Edit, flattened, stages
 from samplers.vocabulary import Vocabulary
 from test_masks import Climb
 from test_no_sync import METHODS, every_primitive, tokens_from
@@ -110,10 +110,17 @@ def test_chain_a_takes_three_launches_and_a_draw_one_more(steady, dtype, source)
         assert 1 <= len(steady([CHAIN_A] * rows, "sample", source, dtype).launches) <= 4
 
 
+def has_kernels(chain, tokenizer):
+    """The backend hands any other chain to `array`, which has its own costs."""
+    steps = flattened(lower(chain, Vocabulary(tokenizer, None)))
+    return not any(map(hooks.backends()["triton"].lacks, steps))
+
+
 def chains_of_one_stage(tokenizer, count, with_edits):
     dice, chains = Dice(int(with_edits)), []
     while len(chains) < count:
-        chain = random_inputs.chain(dice, [name for name in MAKERS if name != "tail_free"])
+        if not has_kernels(chain := random_inputs.chain(dice), tokenizer):
+            continue
         steps = lower(chain, Vocabulary(tokenizer, None))
         if len(stages(steps)) == 1 and any(isinstance(s, Edit) for s in steps) == with_edits:
             chains.append(chain)
@@ -162,8 +169,10 @@ def test_no_step_waits(steady, method, source):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("method", METHODS)
-def test_a_steady_step_uploads_once_and_allocates_only_its_result(steady, method, source):
-    chains = [chain for chain in every_primitive() if "tail_free" not in str(chain)]
+def test_a_steady_step_uploads_once_and_allocates_only_its_result(
+    steady, tokenizer, method, source
+):
+    chains = [chain for chain in every_primitive() if has_kernels(chain, tokenizer)]
     short, long = (steady(chains, method, source, torch.float16, n) for n in (20, 5000))
     assert short.uploads == long.uploads <= (0 if source == "device history" else 1)
     # Nine numbers say where a row's tokens lie, or are the tokens. That leaves no parameters.

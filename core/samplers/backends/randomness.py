@@ -9,7 +9,8 @@ A random word is a function of (seed, output position, counter) in 32-bit arithm
 A draw uses one word for each token, with the token's id as the counter. The token with the highest
 `p / -ln(1 - u)` wins, where `u = ((word >> 1) + 0.5) / 2**31`. Unlike a search through a running
 sum, this Gumbel-max draw hardly ever turns on how a backend rounds. The `i`-th `Ceiling` of a
-chain, from 0, uses the counter `-1 - i`.
+chain, from 0, uses the counter `-1 - i`. The `i`-th `Call` derives streams of its own from the
+words at the counter `2 * i - 2**30` and the next.
 """
 
 import hashlib

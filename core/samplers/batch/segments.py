@@ -67,7 +67,7 @@ class SegmentedRunner:
             return self.whole.run(task, logits, rows, masks)
         xp, logits = self._xp, self.whole.run(PROCESS, logits, rows, masks)
         self._workspace.release()
-        early = xp.zeros(len(logits), "float32") if task & LOGPROB else None
+        early: Any = xp.zeros(len(logits), "float32") if task & LOGPROB else None
         with xp.quiet():
             for places, selected, is_done in rows.select(xp, self._is_split, self._at_once):
                 x, found = self._run_segments(widened(xp, logits[places]), selected, task)

@@ -12,7 +12,7 @@ from samplers.arrays import Array, Ops, dtype_name
 from samplers.arrays.portable import Portable
 from samplers.arrays.values import sanitized
 from samplers.backends.array.arguments import Arguments
-from samplers.backends.array.context import Context, _mix, uniform
+from samplers.backends.array.context import Context, substream, uniform
 from samplers.errors import SamplerError, quote, raise_if_out_of_memory, warn
 from samplers.primitives import Call, Recent
 
@@ -58,17 +58,11 @@ def _generator(xp: Ops, step: Call, context: Context, rows: slice) -> Callable[[
     def next_uniform(size: int) -> Array:
         context.has_drawn_numbers = True
         a, b = (column[rows] for column in context.stream)
-        a, b = _substream(a, b, _FIRST_STREAM + step.earlier_calls)
-        a, b = _substream(a, b, next(requests))
+        a, b = substream(a, b, _FIRST_STREAM + step.earlier_calls)
+        a, b = substream(a, b, next(requests))
         return uniform(xp, xp.astype(xp.arange(size), "int32"), a, b)
 
     return next_uniform
-
-
-def _substream(a: Array, b: Array, number: int) -> tuple[Array, Array]:
-    """Return the columns of a new stream: the words at the counters `2 * number` and one more."""
-    first, second = (_mix(_mix(a + (2 * number + half)) + b) for half in (0, 1))
-    return first, second
 
 
 def _called(

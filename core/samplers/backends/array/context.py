@@ -150,6 +150,12 @@ def uniform(xp: Ops, counters: Array | int, a: Array, b: Array) -> Array:
     return (xp.astype(halves, "float32") + 0.5) * 2.0**-31
 
 
+def substream(a: Array, b: Array, number: int) -> tuple[Array, Array]:
+    """Return the columns of a new stream: the words at the counters `2 * number` and one more."""
+    first, second = (_mix(_mix(a + (2 * number + half)) + b) for half in (0, 1))
+    return first, second
+
+
 def _stream(keys: Array, position: Array) -> tuple[Array, Array]:
     a = _mix(keys[:, :1] + position)
     return a, _mix(keys[:, 1:] + a)

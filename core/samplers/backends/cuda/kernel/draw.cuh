@@ -35,7 +35,7 @@ template <bool WEIGHS, class GapOf> CALLED Pair race(Stage stage, GapOf gap_of, 
         return (float(random.rough_word(token)) <= highest_word) & (value >= stage.low);
     };
     for_each_hit(stage, may_finish, [&](float value, int token) {
-        float score = gap_of(value) - logf(-log1pf(-random.uniform(token)));
+        float score = gap_of(value) - random.log_time(token);
         best = larger(best, contestant(score, token));
     });
     if constexpr (WEIGHS) total = sums_over(stage.scope(), {total, 0}).weight;
@@ -50,22 +50,30 @@ template <class GapOf> CALLED int first_of_the_best(Stage stage, GapOf gap_of) {
     return token_of(max_over(stage.scope(), best));
 }
 
-struct Winner {
-    int token;
-    float log_total;  // of the weights, if that was wanted
-};
+INLINE bool wants_logprob() { return row().logprob; }
 
-// Returns a token drawn by `logit_of(value)`, of which the highest is `top`.
+// A row's log-probability is the sum over its draws: that of a step, and the final one.
+INLINE void add_logprob(float logprob) {
+    if (wants_logprob() && row().rank == 0 && thread_index() == 0) *row().logprob += logprob;
+}
+
+// Returns a token drawn by `logit_of(value)`, of which the highest is `top`. If it `weighs` the
+// tokens, it adds to the row's log-probability.
 template <class LogitOf>
-INLINE Winner draw(const Stage& stage, LogitOf logit_of, float top, bool weighs) {
+INLINE int draw(const Stage& stage, LogitOf logit_of, float top, bool weighs) {
     Gaps<LogitOf> gaps = {logit_of, top};
-    if (row().job.is_greedy) return {first_of_the_best(stage, gaps), 0};
+    if (row().job.is_greedy) return first_of_the_best(stage, gaps);
     // The heavier the row, the sooner some token finishes. If none does, the guess was too high.
     NOT_UNROLLED for (float mass = stage.mass;; mass /= 16) {
         float limit = LONGEST_TIME / fmaxf(mass, 1);
         Pair found = weighs ? race<true>(stage, gaps, limit) : race<false>(stage, gaps, limit);
         if (!(mass > 1) || score_of(found.first) >= -logf(limit)) {
-            return {token_of(found.first), Sums{found.second, 0}.log_total()};
+            int token = token_of(found.first);
+            if (!weighs) return token;
+            // The winner's gap is its score without the noise, so the row need not be read again.
+            float gap = score_of(found.first) + Random().log_time(token);
+            add_logprob(fminf(gap, 0) - Sums{found.second, 0}.log_total());
+            return token;
         }
     }
 }

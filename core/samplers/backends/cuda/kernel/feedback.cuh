@@ -46,7 +46,7 @@ INLINE float value_of(const Stage& stage, int token) {
 
 struct Drawn {
     int token;
-    float value, new_number, logprob;
+    float value, new_number;
 };
 
 CALLED Drawn draw_under_surprise(Stage stage, const Step& step, Sums sums, float limit) {
@@ -54,11 +54,11 @@ CALLED Drawn draw_under_surprise(Stage stage, const Step& step, Sums sums, float
     sums = weigh(stage);
     stage.mass = sums.total();
     Logits logits(stage);
-    int token = draw(stage, logits, logits(stage.top), false).token;
+    int token = draw(stage, logits, logits(stage.top), false);
     float value = value_of(stage, token);
     double surprise = (double(sums.log_total()) - (logits(value) - logits(stage.top))) * LOG2_E;
-    return {token, value, saturate(limit - step.rate * (surprise - step.target)),
-            float(-surprise * LN2)};
+    add_logprob(-surprise * LN2);
+    return {token, value, saturate(limit - step.rate * (surprise - step.target))};
 }
 
 // Gives a value a logit that is the higher, the nearer its probability lies to `aim`.
@@ -73,16 +73,14 @@ struct Nearness {
     }
 };
 
-CALLED Drawn draw_near_probability(Stage stage, const Step& step, Sums sums, float average,
-                                   bool wants_logprob) {
+CALLED Drawn draw_near_probability(Stage stage, const Step& step, Sums sums, float average) {
     float aim = clamp(2 * step.target - average, 0.0, 1.0);
     Nearness nearness = {Weights(stage.top, stage.scale), 1 / sums.total(), aim};
     Range logits;
     for_each_live(stage, [&](float value, int) { logits.include(nearness(value)); });
     stage.mass = 1;
     float top = range_over(stage.scope(), logits).most;
-    Winner winner = draw(stage, nearness, top, wants_logprob);
-    float value = value_of(stage, winner.token);
-    float new_average = average + step.rate * (nearness.probability(value) - average);
-    return {winner.token, value, new_average, nearness(value) - top - winner.log_total};
+    int token = draw(stage, nearness, top, wants_logprob());
+    float value = value_of(stage, token);
+    return {token, value, float(average + step.rate * (nearness.probability(value) - average))};
 }

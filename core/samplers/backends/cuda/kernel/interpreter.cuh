@@ -16,21 +16,14 @@ INLINE Sums prepare(Stage& stage, bool wants_sums) {
     return sums;
 }
 
-INLINE bool wants_logprob(const Launch& launch) {
-    return launch.task & LOGPROB && !row().job.is_greedy;
-}
-
-// A row's log-probability is the sum over its draws: that of a step, and the final one.
-INLINE void add_logprob(const Launch& launch, int number, float logprob) {
-    if (wants_logprob(launch) && row().rank == 0 && thread_index() == 0) {
-        launch.logprobs[number] += logprob;
-    }
-}
-
 // Returns whether a step acts this time. A `Ceiling` tosses a coin.
 INLINE bool acts(const Step& step) {
     if (step.kind == KEYED) return !is_repeated_context(step);
     return step.kind != CEILING || Random().uniform(-1 - step.occurrence) < float(step.probability);
+}
+
+INLINE bool needs_sums(const Step& step) {
+    return step.needs > NEEDS_TOP || (step.kind == KEYED && wants_logprob());
 }
 
 INLINE bool has_memory(const Step& step) {
@@ -53,6 +46,8 @@ INLINE Stage cut_or_map(const Stage& stage, const Step& step, Sums sums) {
             return apply_ceiling(stage, step, sums);
         case SCALE_BY_ENTROPY:
             return scale_by_entropy(stage, step, sums);
+        case KEYED:
+            return keep_keyed_winner(stage, step, sums);
         case BEND:
             write_bent(stage, step);
             return after_writing();
@@ -63,30 +58,21 @@ INLINE Stage cut_or_map(const Stage& stage, const Step& step, Sums sums) {
 
 // Leaves the token that the step draws, and updates its number. A row that is dead or forced keeps
 // its number.
-INLINE void draw_with_memory(const Launch& launch, int number, Stage& stage, const Step& step,
-                             Sums sums, bool is_forced) {
+INLINE void draw_with_memory(const Launch& launch, Stage& stage, const Step& step, Sums sums,
+                             bool is_forced) {
     float memory = recall(launch.rings, smaller(step.start, LARGEST_START));
     if (stage.top > -INF && !is_forced) {
         Drawn drawn = step.kind == DRAW_UNDER_SURPRISE
                           ? draw_under_surprise(stage, step, sums, memory)
-                          : draw_near_probability(stage, step, sums, memory, wants_logprob(launch));
-        add_logprob(launch, number, drawn.logprob);
+                          : draw_near_probability(stage, step, sums, memory);
         keep_only(stage, drawn.token, drawn.value);
         memory = drawn.new_number;
     }
     if (!launch.rings.new_numbers) {
         remember(launch.rings, memory);
     } else if (row().rank == 0 && thread_index() == 0) {
-        launch.rings.new_numbers[number] = memory;
+        launch.rings.new_numbers[row().number] = memory;
     }
-}
-
-INLINE void draw_with_key(const Launch& launch, int number, Stage& stage, const Step& step,
-                          Sums sums) {
-    int token = draw_keyed(stage, step);
-    float value = value_of(stage, token);
-    add_logprob(launch, number, (value - stage.top) * float(stage.scale) - sums.log_total());
-    keep_only(stage, token, value);
 }
 
 // Makes the stage the row in memory, in float32, unless the row is dead.
@@ -101,7 +87,7 @@ INLINE void settle(Stage& stage) {
     stage = after_writing();
 }
 
-INLINE Stage run_steps(const Launch& launch, int number) {
+INLINE Stage run_steps(const Launch& launch) {
     Stage stage;
     bool is_forced = false;
     NOT_UNROLLED for (int place = 0; place < row().job.step_count; place++) {
@@ -125,12 +111,9 @@ INLINE Stage run_steps(const Launch& launch, int number) {
         if (step.kind == SCALE) {
             stage = divide_by(stage, step.temperature);
         } else if (acts(step)) {
-            bool is_keyed = step.kind == KEYED;
-            Sums sums = prepare(stage, is_keyed ? wants_logprob(launch) : step.needs > NEEDS_TOP);
+            Sums sums = prepare(stage, needs_sums(step));
             if (has_memory(step)) {
-                draw_with_memory(launch, number, stage, step, sums, is_forced);
-            } else if (stage.top > -INF && is_keyed) {
-                draw_with_key(launch, number, stage, step, sums);
+                draw_with_memory(launch, stage, step, sums, is_forced);
             } else if (stage.top > -INF) {
                 stage = cut_or_map(stage, step, sums);
             }
@@ -140,7 +123,7 @@ INLINE Stage run_steps(const Launch& launch, int number) {
 }
 
 // Returns a token drawn from the logits as they would be written, or -1 if none is live.
-INLINE int draw_token(const Launch& launch, int number, Stage& stage, bool is_changed) {
+INLINE int draw_token(Stage& stage, bool is_changed) {
     if (!stage.is_scanned) {
         // A row that the chain has left alone is only read, so it keeps any +inf.
         bool weighs = !row().job.is_greedy;
@@ -150,26 +133,20 @@ INLINE int draw_token(const Launch& launch, int number, Stage& stage, bool is_ch
     }
     if (stage.top == -INF) return -1;
     RoundedLogits logits(stage);
-    Winner winner = draw(stage, logits, logits(stage.top), wants_logprob(launch));
-    if (wants_logprob(launch)) {
-        Gaps<RoundedLogits> gaps = {logits, logits(stage.top)};
-        add_logprob(launch, number, gaps(value_of(stage, winner.token)) - winner.log_total);
-    }
-    return winner.token;
+    return draw(stage, logits, logits(stage.top), wants_logprob());
 }
 
-INLINE void run_row(const Launch& launch, int number) {
-    if (launch.task & LOGPROB && row().rank == 0 && thread_index() == 0) launch.logprobs[number] = 0;
-    Stage stage = run_steps(launch, number);
+INLINE void run_row(const Launch& launch) {
+    Stage stage = run_steps(launch);
     bool writes = stage.is_pending || stage.is_wide;
-    int fallback = launch.task & RUN ? entry(launch, launch.logits.forced, number) : -1;
+    int fallback = launch.task & RUN ? entry(launch, launch.logits.forced, row().number) : -1;
     if (launch.task & DRAW || fallback >= 0) {
-        int token = draw_token(launch, number, stage, writes);
+        int token = draw_token(stage, writes);
         if (fallback >= 0) {
             stage.scale = 1, writes = true;
             keep_only(stage, token < 0 ? fallback : token, 0);
         } else if (row().rank == 0 && thread_index() == 0) {
-            launch.drawn[number] = token;
+            launch.drawn[row().number] = token;
         }
     }
     if (writes && launch.task & WRITE) {

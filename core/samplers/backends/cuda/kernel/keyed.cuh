@@ -68,3 +68,11 @@ CALLED int draw_keyed(Stage stage, const Step& step) {
         });
     return token_of(max_over(stage.scope(), best));
 }
+
+CALLED Stage keep_keyed_winner(Stage stage, const Step& step, Sums sums) {
+    int token = draw_keyed(stage, step);
+    float value = value_of(stage, token);
+    add_logprob((value - stage.top) * float(stage.scale) - sums.log_total());
+    keep_only(stage, token, value);
+    return stage;
+}

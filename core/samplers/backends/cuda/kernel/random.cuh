@@ -25,4 +25,5 @@ struct Random {
     INLINE float uniform(int counter) const {
         return fminf((float(word(counter) >> 1) + 0.5f) * 0x1p-31f, BELOW_ONE);
     }
+    INLINE float log_time(int token) const { return logf(-log1pf(-uniform(token))); }
 };

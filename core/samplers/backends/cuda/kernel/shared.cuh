@@ -20,6 +20,7 @@ constexpr int SHARED_STEPS = 12;
 
 // What stays the same while a block works on a row.
 struct Row {
+    int number;  // in the batch. It is kept here because registers are scarce
     Logit* logits;
     i64 token_stride;
     float* wide;
@@ -32,6 +33,7 @@ struct Row {
     i64 position;  // the length of the output. It is negative while an engine reads the prompt
     bool has_drafts;
     u32 random[2];
+    float* logprob;  // of the drawn token, or null if that need not be computed
 };
 
 struct Pair {

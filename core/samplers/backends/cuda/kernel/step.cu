@@ -64,10 +64,14 @@ INLINE void start_row(const Launch& launch, int number) {
         row.team_size = launch.team_size, row.rank = block_index() % launch.team_size;
         row.first_tile = tiles * row.rank / row.team_size;
         row.end_tile = tiles * (row.rank + 1) / row.team_size;
+        row.number = number;
         row.job = job, row.tokens = tokens.items, row.token_count = tokens.count;
         row.position = span.position(), row.has_drafts = span.drafted() > 0;
         row.random[0] = mix(job.key[0] + u32(row.position));
         row.random[1] = mix(job.key[1] + row.random[0]);
+        float* logprob = launch.task & LOGPROB ? launch.logprobs + number : nullptr;
+        if (logprob && row.rank == 0) *logprob = 0;
+        row.logprob = job.is_greedy ? nullptr : logprob;
         if (row.rank == 0) store_newest(launch, number, span);
     }
     block_barrier();
@@ -77,14 +81,13 @@ KERNEL run_rows(KERNEL_ARGUMENT(Launch) launch) {
     store_changes(launch);
     shared().turns[thread_index()] = 0;
     // There is a team for each row, unless the scratch has room for fewer.
-    int teams = block_count() / launch.team_size;
     NOT_UNROLLED for (int number = block_index() / launch.team_size; number < launch.rows;) {
         start_row(launch, number);
         if (launch.logits.known < launch.logits.vocab) drop_from(launch.logits.known);
         if (launch.masks.count) mask_row(launch, number);
-        run_row(launch, number);
+        run_row(launch);
         barrier(TEAM);  // no block may leave while another reads its shared memory
-        number += teams;
+        number = row().number + block_count() / launch.team_size;
         if (number < launch.rows) block_barrier();
     }
 }
