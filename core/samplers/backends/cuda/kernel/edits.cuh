@@ -148,9 +148,10 @@ struct BiasedPhrases {
     INLINE int last_of(int place) const { return all.phrases[place][all.phrases[place].count - 1]; }
 
     // Returns the sum for the phrases from `first` on that end as it does, and whose lead matches.
-    CALLED float total(int first) const {
+    INLINE float total(int first) const {
         double sum = 0;
-        for (int place = first; place < count && last_of(place) == last_of(first); place++) {
+        int last = last_of(first);
+        NOT_UNROLLED for (int place = first; place < count && last_of(place) == last; place++) {
             if (all.token(place) >= 0) sum += amounts[place];
         }
         return saturate(sum);
