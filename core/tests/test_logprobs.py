@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pydantic
 import pytest
 
 import oracle
@@ -10,7 +11,7 @@ import runners
 import samplers
 from random_inputs import MAKERS, WITHOUT_MEMORY, Dice
 from runners import read
-from samplers import Chain, SamplerError, parse
+from samplers import Chain, Sampler, SamplerError, TopK, parse, primitives
 from samplers.batch.logprobs import rollout
 
 VOCAB, STEPS = 40, 7
@@ -137,6 +138,8 @@ def test_a_grammar_is_followed(before):
         ("", {"outputs": [[-100]]}, "Leave out any padding"),
         ("", {"outputs": [[0], [0]]}, "outputs must have one entry"),
         ("", {"kept": [[]]}, "kept must have a list of ids for each"),
+        ("", {"kept": [[[0]] * 3]}, "kept must have a list of ids for each"),
+        ("", {"kept": np.ones((1, 1, 4), bool)}, "not a mask"),
         ("", {"kept": [[[1]]]}, "kept lacks the output's token 0 at step 0"),
         ("", {"kept": [[[0, 9]]]}, "kept has the id 9"),
     ],
@@ -144,3 +147,23 @@ def test_a_grammar_is_followed(before):
 def test_refusals(chain, options, message):
     with pytest.raises(SamplerError, match=message):
         samplers.logprobs(np.zeros((1, 2, 4), np.float32), chain, **{"outputs": [[0]], **options})
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda xp, x, _: x.new(x.numpy()), "failed: RuntimeError"),
+        (lambda xp, x, _: x.detach() * 3, "has no gradient"),
+        (lambda xp, x, _: xp.log(xp.softmax(x)), "gradient of own is NaN"),
+    ],
+)
+def test_an_array_function_never_gives_a_wrong_gradient(function, message):
+    @pydantic.dataclasses.dataclass(frozen=True)
+    class Own(Sampler):
+        def lower(self, vocabulary):
+            return [primitives.Call(function)]
+
+    logits = runners.require_torch().tensor([[[2.0, 1, 0]]], requires_grad=True)
+    found = samplers.logprobs(logits, TopK(2) | Own(), outputs=[[0]])
+    with pytest.raises(SamplerError, match=message):
+        found.sum().backward()

@@ -38,6 +38,9 @@ def _tried(
         return _called(xp, x, args.steps[0], recent, _generator(xp, args.steps[0], context, rows))
     except Exception as error:  # in a server, one that escaped would fail every request
         raise_if_out_of_memory(error)
+        if context.is_strict:
+            function = quote(args.steps[0].function)
+            raise SamplerError(f"The array function {function} failed: {error!r:.300}") from error
         if len(x) == 1:
             if not args.has_warned:
                 _warn(args.steps[0], error)
@@ -73,6 +76,8 @@ def _called(
     result = step.function(portable, x + 0, recent)  # a copy, which it may change
     if type(result) is not type(x) or result.shape != x.shape or dtype_name(result) == "bool":
         raise SamplerError(f"it must return logits like those given; got {quote(result)}.")
+    if getattr(x, "requires_grad", False) and not result.requires_grad:
+        raise SamplerError("its result has no gradient. Do not detach the logits.")
     result = sanitized(xp, xp.where(x > -math.inf, xp.astype(result, dtype), -math.inf))
     return xp.where(xp.max(result) > -math.inf, result, x)
 

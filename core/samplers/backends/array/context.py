@@ -56,6 +56,7 @@ class Context:
         self._keys, self.greedy, self._host_keys = members
         self.number = number  # what a `Draw` reads and updates
         self.drawn: Drawn | None = None
+        self.is_strict = False  # whether a `Call` that fails raises, where it would be left out
         self.has_drawn_numbers = False  # whether a `Call` has asked for random numbers
         self._ranked: tuple[Array, Array] = None, None
 

@@ -50,7 +50,7 @@ class Rollout:
         if len(output) > steps:
             raise SamplerError(f"the output has {len(output)} tokens, and logits {steps} steps.")
         self._check_ids("the output", self._tokens[self._start :])
-        self.kept = None if kept is None else self._read_kept(kept)
+        self.kept = None if kept is None else self._read_kept(kept, steps)
         self._on_device = xp.upload(self._tokens)
 
     def chunks(self) -> Iterator[slice]:
@@ -106,11 +106,15 @@ class Rollout:
         given = History(tokens[None], prompt_ends=self._start, ends=ends, slots=0, max_length=ends)
         return HistoryChecker()(given, len(ends))
 
-    def _read_kept(self, kept: Any) -> list[Any]:
-        if not hasattr(kept, "__len__") or len(kept) < self._length:
+    def _read_kept(self, kept: Any, steps: int) -> list[Any]:
+        if not hasattr(kept, "__len__") or not self._length <= len(kept) <= steps:
             raise SamplerError(
                 f"kept must have a list of ids for each of the {self._length} output tokens; "
                 f"got {quote(kept)}."
+            )
+        if any("bool" in str(getattr(ids, "dtype", "")) for ids in kept[:1]):
+            raise SamplerError(
+                "kept must have token ids, not a mask. Pass mask.nonzero() per step."
             )
         lists = [np.array(as_tokens("kept", ids), np.int64) for ids in kept[: self._length]]
         lists = [ids[ids >= 0] for ids in lists]

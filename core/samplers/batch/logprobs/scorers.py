@@ -119,7 +119,13 @@ class Stepwise(Scorer):
 
         with torch.enable_grad():
             found = self.logprobs(logits := logits.detach().requires_grad_(), part)
-        return torch.where(weights != 0, torch.autograd.grad(found, logits, weights)[0], 0)
+        result = torch.where(weights != 0, torch.autograd.grad(found, logits, weights)[0], 0)
+        if any(map(_is_call, p.flattened(self.rollout.program.steps))) and result.isnan().any():
+            raise SamplerError(
+                f"The gradient of {_name_of(self.rollout, _is_call)} is NaN. Dropped tokens are at "
+                "-inf: replace those with xp.where before any log, sqrt or product."
+            )
+        return result
 
     def _processed(self, logits: Array, part: slice) -> Array:
         xp, rollout = self._xp, self.rollout
@@ -130,13 +136,14 @@ class Stepwise(Scorer):
         history.max_length = np.minimum(history.max_length, rollout.program.reach)
         members = Members.of(xp, [Entry(rollout.program, rollout.key, 0)] * len(x))
         x, context = sanitized(xp, x), Context(xp, history, members)
+        context.is_strict = True
         result = _run(self._plan, x, part, context)
         for step in reversed(self._forces):  # so that the leftmost wins
             only, acts = control.forced(xp, x, Arguments(xp, [step] * len(x), 0), context)
             result = xp.where(acts, only, result)
         if context.has_drawn_numbers and not rollout.is_seeded:
             raise SamplerError(
-                f"{_name_of(rollout, lambda step: isinstance(step, p.Call))} is random, so it "
+                f"{_name_of(rollout, _is_call)} is random, so it "
                 "cannot be recomputed without the rollout's seed. Pass seeds=."
             )
         return result if rollout.kept is None else rollout.only_kept(result, part)
@@ -226,6 +233,10 @@ def _without_cuts(steps: Iterable[p.Primitive]) -> list[p.Primitive]:
         for step in steps
         if not isinstance(step, p.Cut)
     ]
+
+
+def _is_call(step: p.Primitive) -> bool:
+    return isinstance(step, p.Call)
 
 
 def _tosses_a_coin(step: p.Primitive) -> bool:
