@@ -68,6 +68,7 @@ def test_no_step_evaluates_anything(monkeypatch, tokenizer, is_mixed, method, so
         return values
 
     monkeypatch.setattr(ops_for(lazy(1)), "upload", upload)
+    monkeypatch.setattr("samplers.backends.shared_tables._copies", {})  # these must not outlive it
     for chains in [every_primitive()] if is_mixed else [[chain] for chain in every_primitive()]:
         rows, batch = len(chains), batch_of(chains, tokenizer)
         logits, tokens = lazy(rows, 5120, dtype=dtype), lazy(rows, 30, dtype="int32")
