@@ -1,5 +1,7 @@
 """How each tool reads flat settings. `Dialect` explains the fields."""
 
+import dataclasses
+
 from samplers.toolkit.dialects import Dialect, Order, Sign, Window
 
 _PENALTIES = "repetition_penalty frequency_penalty presence_penalty"
@@ -174,4 +176,8 @@ TRANSFORMERS = Dialect(
     samples_by_default=False,
 )
 
-DIALECTS = (LLAMACPP, WEBUI, KOBOLDCPP, APHRODITE, VLLM, TRANSFORMERS)
+OLLAMA = dataclasses.replace(LLAMACPP, name="ollama", signs=())
+LMSTUDIO = dataclasses.replace(LLAMACPP, name="lmstudio", signs=())
+TABBYAPI = dataclasses.replace(APHRODITE, name="tabbyapi", signs=())
+
+DIALECTS = (LLAMACPP, WEBUI, KOBOLDCPP, APHRODITE, VLLM, TRANSFORMERS, OLLAMA, LMSTUDIO, TABBYAPI)
