@@ -16,6 +16,7 @@ DRAWING = [
     "top_k(20) | temperature(2) | watermark('a')",
     "watermark('a', context=1)",
     "tail_free(0.99) | mirostat(6)",
+    "mirostat(6)",
     "when(position(1), temperature(2)) | min_p(0.01) | adaptive_p(0.1)",
     "when(position(1), force([3])) | mirostat(9)",
     "when(position(1), force([3])) | watermark('a')",

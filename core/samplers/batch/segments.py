@@ -65,9 +65,13 @@ class SegmentedRunner:
     def run(self, task: int, logits: Array, rows: Rows, masks: Iterable[Masks]) -> Array:
         if not (self.segments and task & RUN and self._is_split[rows.requests].any()):
             return self.whole.run(task, logits, rows, masks)
-        xp, logits = self._xp, self.whole.run(PROCESS, logits, rows, masks)
+        xp = self._xp
+        early: Any = None  # the log-probabilities of the tokens that steps have drawn
+        if task & LOGPROB:
+            _, early = self.whole.run(PROCESS | DRAW | LOGPROB, logits, rows, masks)
+        else:
+            logits = self.whole.run(PROCESS, logits, rows, masks)
         self._workspace.release()
-        early: Any = xp.zeros(len(logits), "float32") if task & LOGPROB else None
         with xp.quiet():
             for places, selected, is_done in rows.select(xp, self._is_split, self._at_once):
                 x, found = self._run_segments(widened(xp, logits[places]), selected, task)
@@ -95,7 +99,8 @@ class SegmentedRunner:
     def _run_segments(self, x: Array, rows: Rows, task: int) -> tuple[Array, Array]:
         """Return the rows, and if wanted the log-probability of what any of their steps drew."""
         own = [self.segments[slot] for slot in set(rows.slots.tolist())]
-        xp, forced, logprobs = self._xp, None, None
+        xp, forced = self._xp, None
+        logprobs: Any = xp.zeros(len(x), "float32") if task & LOGPROB else None
         for turn, entries in enumerate(itertools.zip_longest(*own, fillvalue=VACANT)):
             runner: Any = self._runner_for(turn, x)
             if not any(entry.program.steps for entry in entries):
@@ -106,7 +111,7 @@ class SegmentedRunner:
             elif task & LOGPROB and any(entry.program.ends_in_a_draw for entry in entries):
                 _, found = runner.run(PROCESS | DRAW | LOGPROB, x := xp.writable(x), rows, ())
                 has_drawn = xp.upload(self._draws_in(turn, rows)) & (found > -math.inf)
-                logprobs = xp.where(has_drawn, found, 0.0 if logprobs is None else logprobs)
+                logprobs = xp.where(has_drawn, found, logprobs)
             else:
                 x = runner.run(PROCESS, xp.writable(x), rows, ())
         return x if forced is None else xp.where(xp.max(forced) > -math.inf, forced, x), logprobs

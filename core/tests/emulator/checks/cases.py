@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import os
 from unittest import mock
 
 import numpy as np
@@ -21,6 +22,8 @@ from samplers.arrays import ops_for
 from samplers.backends import workspace
 from samplers.backends.cuda import cache, driver
 from samplers.primitives import Follower, Mask
+
+os.environ.setdefault("SAMPLERS_WATERMARK_TEST", "1234567890123456789")
 
 END_TOKEN = 3
 CHAIN_A = "temperature(0.8) | top_k(50) | top_p(0.9) | min_p(0.05)"
@@ -44,6 +47,7 @@ MIXED = [
     (f"{FEW} | min_p(0.01, 5) | adaptive_p(0.05)", "periodic", None),
     ("repetition_penalty(2) | top_p(0.5)", "infinite", None),
     ("top_k(40) | top_p(0.5)", "constant", 0.99),
+    ("min_p(0.001) | watermark('test')", "peaked", 0.9),
     ("temperature(2)", "dead where allowed", 0.5),
     ("when(inside([[1]], [[2, 2]]), top_k(3), length_bias(0.1)) | stop_loops(9, 2)", "flat", None),
     ("phrase_bias([[[4], 2], [[5, 1500], 1]]) | when(position(9), force([7, 1500]))", "flat", 0.9),
