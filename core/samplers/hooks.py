@@ -3,7 +3,8 @@
 A package names a module in the entry point group `samplers`. That module is imported whenever the
 library is used, so it must not import an engine, torch or numba at its top.
 
-The hooks for backends, dialects, engines and servers are provisional: what they pass may change.
+The hooks for backends, dialects, forms, engines and servers are provisional: what they pass may
+change.
 """
 
 from __future__ import annotations
@@ -58,6 +59,13 @@ class _Hooks:
         """Call `register(dialect)` for each `Dialect`: how one tool's settings are read."""
 
     @_hookspec
+    def register_forms(self, register: Callable[..., None]) -> None:
+        """Call `register(form)` for each `Form`: a way of writing settings that is not flat.
+
+        Forms are tried in the order of their registration. A server never tries them on a request.
+        """
+
+    @_hookspec
     def register_engines(self, register: Callable[..., None]) -> None:
         """Call `register(name, generate, rank)` for each engine that `samplers generate` can drive.
 
@@ -91,6 +99,11 @@ def backends() -> dict[str, Any]:
 @functools.cache
 def dialects() -> dict[str, Any]:
     return collect("register_dialects", lambda dialect: (dialect.name, dialect))
+
+
+@functools.cache
+def forms() -> dict[str, Any]:
+    return collect("register_forms", lambda form: (form.name, form))
 
 
 @functools.cache

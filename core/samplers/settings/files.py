@@ -1,30 +1,57 @@
-"""Reading a preset file: JSON, YAML or chain text, in any Unicode encoding."""
+"""Reading a preset file: JSON, YAML, chain text or a plugin's form, in any Unicode encoding."""
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from samplers.chain.parser import parse_text
 from samplers.errors import SamplerError, quote
+from samplers.settings import diagnosis
 from samplers.settings.dialects import Dialect
+from samplers.settings.forms import Source, read_document, read_form
 from samplers.settings.json_text import read_json
-from samplers.settings.reader import Reading, read_settings
+from samplers.settings.reader import Reading
 
 _MOST_BYTES = 2**20
-_CHAIN_TEXT = re.compile(r"\s*\w+\s*\(")
+_CHAIN_TEXT = re.compile(r"\s*\w+\s*\((?!\)\s*\{)")  # `name() {` starts a shell's function
+_DOCUMENT = re.compile(r"""\{|---|%YAML|["']?[\w.<-]+["']? *:(?:\s|$)""")
+_TYPED = re.compile(r"(?:^|\s)--\w[\w-]*[\s=]|^\w[\w -]*(?:=|: )[^/\\]*\d$")
 
 
 def read_file(path: str | os.PathLike[str], dialect: Dialect | None) -> Reading:
     if not isinstance(path, str | os.PathLike):
         raise SamplerError(f"Expected the path of a preset file; got {quote(path)}.")
-    name = os.fsdecode(path)
+    name, choice = split_choice(os.fsdecode(path))
     try:
-        reading = _read(read_text(name, "preset"), name.lower(), dialect)
+        reading = _read(Source(_preset_text(name), name.lower(), choice), dialect)
     except SamplerError as error:
         shown = name if os.path.exists(name) else quote(name)  # any text may be passed for a path
         raise SamplerError(f"{shown}: {error}") from None
     return reading._replace(warnings=[f"{name}: {warning}" for warning in reading.warnings])
+
+
+def split_choice(path: str) -> tuple[str, str | None]:
+    """Split `models.ini#name` into the file and the choice, unless a file has the whole name."""
+    name, mark, choice = path.rpartition("#")
+    is_choice = mark and not os.path.exists(path) and os.path.exists(name)
+    return (name, choice) if is_choice else (path, None)
+
+
+def looks_typed(path: str) -> bool:
+    """Return whether what was given as a path is no file, but flags or pairs."""
+    return not os.path.exists(split_choice(path)[0]) and _TYPED.search(path[:4096]) is not None
+
+
+def read_other_text(text: str, dialect: Dialect | None) -> Reading:
+    """Read text that was passed directly, and starts neither as a chain nor as JSON does."""
+    text = _normalised(text)
+    diagnosis.refuse_lookalike(text)
+    with _naming_faults(text, allowed="line_end remark comment comma"):
+        reading = read_form(Source(text), dialect)
+    return reading or _read_chain(text)
 
 
 def read_text(path: str, kind: str) -> str:
@@ -50,23 +77,76 @@ def _normalised(text: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read(text: str, name: str, dialect: Dialect | None) -> Reading:
+def _preset_text(path: str) -> str:
+    if looks_typed(path):
+        raise SamplerError("This seems to be settings, not a path. Give it to `parse` or --chain.")
+    try:
+        return read_text(path, "preset")
+    except SamplerError:
+        if os.path.isfile(path) and (kind := diagnosis.kind_by_name(path.lower())):
+            raise SamplerError(kind) from None
+        raise
+
+
+def _read(source: Source, dialect: Dialect | None) -> Reading:
+    text, name, choice = source
     is_json, is_yaml = name.endswith(".json"), name.endswith((".yaml", ".yml"))
     if not text.strip() and (is_json or is_yaml):
         raise SamplerError("The file is empty. For a preset with everything off, write {}.")
-    if _CHAIN_TEXT.match(text) or not text.strip():
-        return Reading(parse_text(text))
-    if is_json or (text.lstrip().startswith("{") and not is_yaml):
-        settings = read_json(text)
-    else:
-        from samplers.settings.yaml_text import read_yaml  # PyYAML is slow to import
+    diagnosis.refuse_lookalike(text)
+    start = diagnosis.first_line(text)
+    is_chain = _CHAIN_TEXT.match(text) or _CHAIN_TEXT.match(start) or not text.strip()
+    # The values of JSON and YAML may quote a command, so no other form gets to see them.
+    if not is_chain and not _DOCUMENT.match(start):
+        with _naming_faults(text, allowed="line_end remark comment comma"):
+            if reading := read_form(source, dialect):
+                return reading
+    if choice is not None:
+        raise SamplerError(f"It has no parts to choose from. Remove {quote(f'#{choice}')}.")
+    if is_chain:
+        return _read_chain(text)
+    if is_json or (text.lstrip().startswith(("{", "//", "/*")) and not is_yaml):
+        return read_document(_mapping(read_json(text), text, name), dialect, name)
+    with _naming_faults(text, allowed="remark comma"):
+        return read_document(_mapping(_read_yaml(text, name), text, name), dialect, name)
 
-        settings = read_yaml(text)
-        if isinstance(settings, str) and _CHAIN_TEXT.match(settings):
-            return Reading(parse_text(text))  # its error points at what precedes the chain
-    if not isinstance(settings, Mapping):
-        raise SamplerError(
-            f"Expected a mapping of settings, or chain text such as min_p(0.05); "
-            f"got {quote(settings)}."
-        )
-    return read_settings(settings, dialect, name)
+
+def _read_chain(text: str) -> Reading:
+    with _naming_faults(text, allowed="line_end comma"):
+        return Reading(parse_text(text))
+
+
+def _read_yaml(text: str, name: str) -> Any:
+    from samplers.settings.yaml_text import read_yaml  # PyYAML is slow to import
+
+    diagnosis.refuse_no_break_indent(text)
+    try:
+        return read_yaml(text)
+    except SamplerError:
+        if name.endswith((".yaml", ".yml")) or _DOCUMENT.match(diagnosis.first_line(text)):
+            raise
+        raise SamplerError(diagnosis.kind_by_name(name) or diagnosis.unknown_form()) from None
+
+
+def _mapping(value: Any, text: str, name: str) -> Mapping[str, Any]:
+    if isinstance(value, Mapping):
+        if "$schema" in value or (value.get("type") == "object" and "properties" in value):
+            raise SamplerError("This seems to be a JSON Schema, not a preset. Give it to --schema.")
+        return value
+    raise SamplerError(
+        diagnosis.kind_by_name(name)
+        or diagnosis.kind_of_value(value, text)
+        or f"Expected a mapping of settings, or chain text such as min_p(0.05); got {quote(value)}."
+    )
+
+
+@contextlib.contextmanager
+def _naming_faults(text: str, allowed: str) -> Iterator[None]:
+    """Add to a refusal what pasting has left in the text, since that is the likely cause."""
+    try:
+        yield
+    except SamplerError as error:
+        fault = diagnosis.pasting_fault(text, allowed=allowed)
+        if fault is None or fault in str(error) or str(error).startswith("This seems"):
+            raise
+        raise SamplerError(f"{error} {fault}") from None

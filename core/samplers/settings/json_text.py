@@ -8,11 +8,13 @@ from typing import Any
 from samplers import limits
 from samplers.chain.syntax import unique_mapping
 from samplers.errors import SamplerError, quote
+from samplers.settings.diagnosis import pasting_fault
 
 # A string that never closes takes the rest of the text, so that nothing is scanned twice.
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', re.DOTALL)
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 _DECIMAL_COMMA = re.compile(r'"([^"]*)"\s*:\s*-?\d+,\d')
+_LOOKAHEAD = 80  # characters after an error, to see what a comma is followed by
 _LONGEST_INTEGER = 30  # digits; more are read as a float, since int() refuses thousands
 
 
@@ -25,6 +27,8 @@ def read_json(text: str) -> Any:
         before = text[max(error.pos - 60, 0) : error.pos + 1]
         comma = _DECIMAL_COMMA.search(before)
         hint = f" Write {quote(comma[1])} with a decimal point and no comma." if comma else ""
+        if not hint and (fault := pasting_fault(text[: error.pos + _LOOKAHEAD], error.pos)):
+            hint = f" {fault}"
         raise SamplerError(
             f"Malformed JSON at line {error.lineno}, column {error.colno}: "
             f"{error.msg.removesuffix(' at')}.{hint}"

@@ -11,3 +11,11 @@ def register_dialects(register: Callable[..., None]) -> None:
 
     for dialect in DIALECTS:
         register(dialect)
+
+
+@hookimpl
+def register_forms(register: Callable[..., None]) -> None:
+    from samplers_presets.forms import FORMS
+
+    for form in FORMS:
+        register(form)

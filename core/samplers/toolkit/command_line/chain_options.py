@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from samplers.chain import Chain, Sampler
-from samplers.chain.parser import parse_text
 from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, quote
-from samplers.reading import settings_in_text
+from samplers.reading import read_typed
 from samplers.toolkit.command_line.printing import print_note
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def add_chain_options(parser: argparse.ArgumentParser, action: str) -> None:
     either = parser.add_mutually_exclusive_group()
     about = f"the samplers (default: {_DEFAULT}; no dry under a grammar's option)"
     either.add_argument("--chain", action=action, metavar="TEXT", help=about)
-    either.add_argument("--preset", metavar="FILE", help="a file of JSON, YAML or chain text")
+    either.add_argument("--preset", metavar="FILE", help="a preset file; FILE#MODEL in an .ini")
     add_dialect(parser)
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--schema", metavar="FILE", help="a JSON Schema that the output must meet")
@@ -53,16 +52,14 @@ def chosen_chain(options: argparse.Namespace) -> Chain:
 def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
     """As `load` or `parse`, but warnings are printed as plain lines."""
     from samplers.settings.dialects import find_dialect
-    from samplers.settings.files import read_file
-    from samplers.settings.reader import Reading, read_settings
+    from samplers.settings.files import looks_typed, read_file, split_choice
 
     dialect = None if dialect_name is None else find_dialect(dialect_name)
-    if is_file:
+    # `samplers check` guesses `is_file`, and `min_p=0.05` looks much like a file's name.
+    if (is_file and not looks_typed(source)) or split_choice(source)[1] is not None:
         reading = read_file(source, dialect)
-    elif (settings := settings_in_text(source)) is not None:
-        reading = read_settings(settings, dialect)
     else:
-        reading = Reading(parse_text(source))
+        reading = read_typed(source, dialect)
     for warning in reading.warnings:
         print_note("warning", warning)
     return reading
