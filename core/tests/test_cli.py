@@ -75,6 +75,12 @@ def test_check_prints_only_the_chain_on_standard_output(command, tmp_path):
     assert ignored == "ignored: seed, min_keep, top_q"
 
 
+def test_check_lists_the_defaults_that_the_tool_would_have_added(command):
+    status, out, error = command("check", '{"top_k": 3, "min_p": 0}', "--dialect", "llamacpp")
+    assert (status, out) == (0, "top_k(3)\n")
+    assert "defaults that the tool would have added: top_p=0.95, temperature=0.8\n" in error
+
+
 def test_check_takes_text(command):
     assert command("check", "min_p( p=.1 )") == (0, "min_p(0.1)\n", "")
     checked = command("check", '{"top_k": 3}', "--dialect", "vllm")

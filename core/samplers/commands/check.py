@@ -13,7 +13,8 @@ from samplers.toolkit.serving.policy import Policy
 def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace], None]:
     """Print the chain that a preset file, chain text or JSON settings give.
 
-    The dialect, the keys that were ignored, a high cost and any warnings go to standard error.
+    The dialect, the keys that were ignored, the defaults that the tool would have added, a high
+    cost and any warnings go to standard error.
     """
     parser.add_argument("source", metavar="FILE_OR_TEXT")
     chain_options.add_dialect(parser)
@@ -28,6 +29,9 @@ def _run(options: argparse.Namespace) -> None:
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
         print("ignored:", ", ".join(repr(key)[1:-1] for key in reading.ignored), file=sys.stderr)
+    if reading.omitted_defaults:
+        listing = ", ".join(reading.omitted_defaults)
+        print(f"defaults that the tool would have added: {listing}", file=sys.stderr)
     try:
         Policy().check_cost(list(map(Policy().bounded, reading.chain)))
     except SamplerError as error:

@@ -1,49 +1,57 @@
 """Telling which tool settings were written for."""
 
-import dataclasses
-
 from samplers.settings.building import samplers_on
 from samplers.settings.dialects import NATIVE, Dialect, Sign, all_dialects, find_dialect
 from samplers.settings.lookup import Key, Settings
 from samplers.settings.order import run_order
+from samplers.settings.sillytavern import is_sillytavern
 from samplers.settings.values import items
 
+REQUEST_KEYS = "messages prompt"
 DIALECT = Key("dialect", find_dialect)
 _API_TYPE = Key("api_type", lambda name: name.strip().lower() if isinstance(name, str) else None)
 
 
 def detect(settings: Settings, file_name: str) -> Dialect:
+    """Return the tool that the settings name, or else the one with the strongest sign."""
+    return named_dialect(settings) or candidates(settings, file_name)[0]
+
+
+def named_dialect(settings: Settings) -> Dialect | None:
+    """Return the tool that the settings name, if they do."""
     if named := settings.get(DIALECT):
         return named
-    dialects = all_dialects().values()
-    if api_type := settings.get(_API_TYPE):
-        for dialect in dialects:
-            if api_type in (dialect.name, dialect.api_type):
-                return dialect
-    signs = [(sign, dialect) for dialect in dialects for sign in dialect.signs]
-    for sign, dialect in sorted(signs, key=lambda pair: pair[0].rank):
-        if _shows(sign, settings, file_name) and (
-            not sign.only_if_all_run or _runs_all(dialect, settings)
-        ):
-            return dialect
-    return NATIVE
+    api_type = settings.get(_API_TYPE)
+    tools = all_dialects().values()
+    return next((t for t in tools if api_type and api_type in (t.name, t.api_type)), None)
 
 
-def is_sillytavern(settings: Settings) -> bool:
-    """Its KoboldAI presets, which have `typical`, are plain KoboldCpp settings."""
-    # Both kinds have `sampler_order`, and a field left blank must not turn one into the other.
-    has = settings.written.__contains__ if settings.has("sampler_order") else settings.has
-    return has("temp") and has("rep_pen") and not has("typical")
+def candidates(settings: Settings, file_name: str) -> list[Dialect]:
+    """Return the tools that the keys fit, starting with the one that has the strongest sign."""
+    tools = all_dialects().values()
+    signs = sorted(((s, tool) for tool in tools for s in tool.signs), key=lambda p: p[0].rank)
+    shown = [(sign, tool) for sign, tool in signs if _shows(sign, settings, file_name)]
+    strong = [(sign, tool) for sign, tool in shown if not sign.only_if_all_run]
+    for sign, tool in shown:
+        if sign.only_if_all_run and not _runs_all(tool, settings):
+            continue
+        if sign.certain or sign.only_if_all_run:
+            return [tool]
+        break
+    if not strong:
+        return [NATIVE]
+    keys = {key for sign, _ in strong for key in sign.keys.split() if settings.has(key)}
+    first = strong[0][1]
+    # A key that the first tool reads too is no evidence for another.
+    foreign = keys - _own_keys(first)
+    rivals = [tool for sign, tool in strong if foreign.intersection(sign.keys.split())]
+    if keys and settings.has(REQUEST_KEYS):  # servers copy each other's keys
+        rivals += [tool for tool in tools if keys <= set(tool.shares.split())]
+    return list({tool.name: tool for tool in (first, *rivals)}.values())
 
 
-def through_sillytavern(dialect: Dialect) -> Dialect:
-    """The tool as it behaves once SillyTavern has turned a preset into a request."""
-    order = dataclasses.replace(
-        dialect.order,
-        default=dialect.order.sillytavern_default or dialect.order.default,
-        keys=dialect.order.sillytavern_key or dialect.order.keys,
-    )
-    return dataclasses.replace(dialect, order=order, cutoff_unit=1e-4, runs_both_temperatures=False)
+def _own_keys(tool: Dialect) -> set[str]:
+    return {*tool.shares.split(), *(key for sign in tool.signs for key in sign.keys.split())}
 
 
 def _shows(sign: Sign, settings: Settings, file_name: str) -> bool:

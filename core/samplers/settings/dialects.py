@@ -3,6 +3,7 @@
 It is only data. Where a field holds several names, it is one string with spaces between them.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -28,6 +29,23 @@ class Sign(NamedTuple):
     files: str = ""  # or the file's name has one of these endings
     sillytavern: bool = False  # or the settings are a SillyTavern preset
     only_if_all_run: bool = False  # void if a sampler is on that the tool lacks
+    certain: bool = False  # no other tool is considered
+
+
+class Range(NamedTuple):
+    """The values that a key may have. Any other is read as `otherwise`, or as the nearer bound."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    otherwise: float | None = None
+
+
+class Caveat(NamedTuple):
+    """A warning about a key that is on. `text` completes a sentence that starts with the key."""
+
+    text: str
+    off: tuple[float | str, ...] = (0,)  # an empty value is off too
+    only: tuple[float, ...] = ()  # if set, every other value is off
 
 
 @dataclass(frozen=True)
@@ -71,6 +89,20 @@ class Dialect:
     mirostat_off: tuple[int, ...] = (0,)
     runs_both_temperatures: bool = False  # otherwise a dynamic one replaces the plain one
     samples_by_default: bool = True  # what a missing `do_sample` means
+
+    aliases: Mapping[str, str] = field(default_factory=dict)  # its own names for the table's keys
+    other_keys: str = ""  # its own keys that are not about sampling
+    whole_save: str = ""  # any of these keys marks a program's whole state, with unknown keys
+    shares: str = ""  # keys among other tools' signs that this tool reads too
+    ranges: Mapping[str, Range] = field(default_factory=dict)  # by key
+    caveats: Mapping[str, Caveat] = field(default_factory=dict)  # by keys
+    departures: Mapping[str, str] = field(default_factory=dict)  # a warning, by running sampler
+    fills_in: Mapping[str, float] = field(default_factory=dict)  # for missing keys; only reported
+    end_bans: str = ""  # switches that ban the end tokens, in the slot `ban_end`
+    bans_each_token: bool = False  # of text with a bias of false; otherwise text is a phrase
+    bans_only_ids: bool = False  # under `banned_tokens`, in quotes or not
+    adaptive_off_from: float = math.inf  # a target of this or more is off
+    read_by_servers: bool = True  # whether its `api_type` in a request replaces a server's order
 
 
 NATIVE = Dialect(

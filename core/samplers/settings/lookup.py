@@ -54,6 +54,31 @@ class Settings:
         """Whether any of them is present, on or off."""
         return any(name in self._entries for name in names.split())
 
+    def entries(self, names: str) -> list[Given]:
+        """Return the entries under these names, unread."""
+        return [entry for name in names.split() for entry in self._entries.get(name, ())]
+
+    def named(self) -> Iterator[tuple[str, Given]]:
+        """Yield every entry with the name that it is found under, which `aliased` may have set."""
+        return ((name, entry) for name, entries in self._entries.items() for entry in entries)
+
+    def aliased(self, aliases: Mapping[str, str]) -> "Settings":
+        """Return the settings with some keys found under other names. Messages keep the old."""
+        result = copy.copy(self)
+        result._entries = {}
+        for name, entry in self.named():
+            result._entries.setdefault(aliases.get(name, name), []).append(entry)
+        return result
+
+    def with_values(self, values: Mapping[str, Any]) -> "Settings":
+        """Return the settings with new values for some keys, given as they were written."""
+        result = copy.copy(self)
+        result._entries = {
+            name: [Given(key, values.get(key, value)) for key, value in entries]
+            for name, entries in self._entries.items()
+        }
+        return result
+
     def without(self, names: str) -> "Settings":
         rest, dropped = copy.copy(self), set(names.split())
         rest._entries = {name: e for name, e in self._entries.items() if name not in dropped}
@@ -61,11 +86,7 @@ class Settings:
 
     def find(self, key: Key, allowed: str | None = None) -> Given | None:
         """The setting, or None if it is missing or off. `allowed` words its range for an error."""
-        found = [
-            read_entry(entry, key.read, allowed)
-            for alias in key.aliases.split()
-            for entry in self._entries.get(alias, ())
-        ]
+        found = [read_entry(entry, key.read, allowed) for entry in self.entries(key.aliases)]
         if not found and key.default is not None:
             return Given(key.aliases.split()[0], key.default)
         for other in found[1:]:

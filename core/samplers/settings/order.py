@@ -1,13 +1,15 @@
 """The order in which a tool runs its samplers, given the list that settings may hold."""
 
+import contextlib
 from typing import NamedTuple
 
 from samplers.errors import SamplerError, quote, suggestion
 from samplers.settings.dialects import Order
 from samplers.settings.lookup import Key, Settings
-from samplers.settings.values import Unreadable, flag, items
+from samplers.settings.values import Unreadable, flag, items, non_empty
 
 _TEMPERATURE_LAST = Key("temperature_last", flag)
+_LISTS = "samplers sampler_priority sampler_order samplers_priorities"
 _MOST_SLOTS = 64
 
 
@@ -47,6 +49,17 @@ def run_order(
     if "ban" in samplers and "ban_text" not in samplers:
         samplers.insert(samplers.index("ban") + 1, "ban_text")
     return RunOrder(samplers, unknown)
+
+
+def unread_order_keys(settings: Settings, order: Order) -> list[str]:
+    """Return the keys that ask for an order in another tool's way."""
+    keys = [key for key, value in settings.without(order.keys).entries(_LISTS) if non_empty(value)]
+    last = order.default.split()[-1] if order.default else ""
+    is_met = order.temperature_last or "temperature" in order.slots.get(last, last).split()
+    for key, value in [] if is_met else settings.entries(_TEMPERATURE_LAST.aliases):
+        with contextlib.suppress(Unreadable):
+            keys += [key] if flag(value) else []
+    return keys
 
 
 def _slots(value: object, order: Order) -> list[str] | None:

@@ -7,6 +7,7 @@ from samplers.rules.conditions import Position
 from samplers.settings import token_lists
 from samplers.settings.dialects import NATIVE, Dialect, Window
 from samplers.settings.lookup import Given, Key, Settings
+from samplers.settings.sillytavern import is_sillytavern
 from samplers.settings.values import (
     Reader,
     Unreadable,
@@ -43,6 +44,7 @@ def _chain_text(value: object) -> str | None:
 CHAIN_TEXT = Key("samplers", _chain_text)
 DO_SAMPLE = Key("do_sample", flag)
 SLOPE = Key("rep_pen_slope")
+_LONGEST_OUTPUT = 2**31 - 1
 _MIN_KEEP = Key("min_keep", off_at(0, 1))
 
 _BIASES = Key("logit_bias", token_lists.biases)
@@ -51,7 +53,8 @@ _BANS = (
     Key("bad_words", token_lists.phrases),
     Key("bad_words_ids", token_lists.id_phrases),
     Key("banned_strings", token_lists.banned_strings),
-    Key("banned_tokens", token_lists.banned_lines),
+    Key("banned_tokens", token_lists.banned_tokens),
+    Key("tokenbans", token_lists.lite_bans),
     Key("custom_token_bans", token_lists.single_ids),
     Key("suppress_tokens", token_lists.single_ids),
 )
@@ -89,19 +92,38 @@ def _biases(settings: Settings) -> Arguments:
     return {"biases": Given(key, pairs)} if pairs else {}
 
 
-def _bans(settings: Settings, argument: str, is_text: bool) -> Arguments:
+def _banned_targets(settings: Settings) -> Given:
+    """Return the ids and texts that have a bias of false."""
+    key, pairs = settings.find(_BIASES) or ("", [])
+    return Given(key, [target for target, bias in pairs if bias is None])
+
+
+def _each_token_bans(settings: Settings, arguments: Callable[[list[str]], Any]) -> Arguments:
+    key, targets = _banned_targets(settings)
+    texts = [target for target in targets if isinstance(target, str)]
+    return {name: Given(key, value) for name, value in arguments(texts).items()} if texts else {}
+
+
+def _bans(settings: Settings, dialect: Dialect, argument: str, is_text: bool) -> Arguments:
     """Return the bans on text, or else those on tokens.
 
     These keys are not aliases: they add up, with the bans among the biases.
     """
     if not settings.get(_SEND_BANS, True):
         settings = settings.without("banned_tokens")
-    key, pairs = settings.find(_BIASES) or ("", [])
-    targets = [target for target, bias in pairs if bias is None]
+    key, targets = _banned_targets(settings)
+    if dialect.bans_each_token:
+        targets = [target for target in targets if not isinstance(target, str)]
     banned = Given(key, [t if isinstance(t, str) else (t,) for t in targets])
+    readers: dict[str, Reader] = {}
+    if is_sillytavern(settings):
+        readers["banned_tokens"] = token_lists.banned_lines
+    elif dialect.bans_only_ids:
+        readers["banned_tokens"] = token_lists.single_ids
+    bans = [Key(ban.aliases, readers.get(ban.aliases, ban.read)) for ban in _BANS]
     found = [
         (given.key, entry.text if is_text else entry)
-        for given in filter(None, (banned, *map(settings.find, _BANS)))
+        for given in filter(None, (banned, *map(settings.find, bans)))
         for entry in given.value
         if isinstance(entry, token_lists.BannedText) == is_text
     ]
@@ -153,18 +175,44 @@ def _cutoff(unit: float) -> Reader:
     return read
 
 
+def _adaptive_target(off: float) -> Reader:
+    return lambda value: target if 0 < (target := number(value)) < off else None
+
+
+def _tool_rows(dialect: Dialect) -> dict[str, TableRow]:
+    """Return the rows that only some tools have."""
+    rows = {}
+    if dialect.end_bans:
+        switch = Key(dialect.end_bans, off_at(False, read=flag))
+        forever = _from(switch, lambda _: {"n": _LONGEST_OUTPUT})
+        rows["ban_end"] = TableRow({}, leading=forever, sampler="min_length")
+    if dialect.bans_each_token:
+        # Only `logit_bias` reaches every token of a text, and its numbers are finite. So it sinks
+        # them, and a floor far below every other token then drops them.
+        rows["sink_text"] = TableRow(
+            {},
+            leading=lambda s: _each_token_bans(s, lambda t: {"biases": dict.fromkeys(t, -1e30)}),
+            sampler="logit_bias",
+        )
+        rows["drop_sunk"] = TableRow(
+            {}, leading=lambda s: _each_token_bans(s, lambda _: {"p": 1e-300}), sampler="min_p"
+        )
+    return rows
+
+
 def rows_of(dialect: Dialect) -> dict[str, TableRow]:
     window = _window("repetition_penalty_range repeat_last_n rep_pen_range", dialect.penalty_window)
     dry_window = dialect.dry_window and _window("dry_penalty_last_n dry_range", dialect.dry_window)
     cutoff = _cutoff(dialect.cutoff_unit)
     return {
+        **_tool_rows(dialect),
         "logit_bias": TableRow({}, leading=_biases),
         "phrase_bias": TableRow({"entries": Key("sequence_bias", token_lists.phrase_biases)}),
         "allow": TableRow(
             {}, leading=_from(ALLOWED_IDS, lambda ids: {"tokens": ids, "end": False})
         ),
-        "ban": TableRow({}, leading=lambda settings: _bans(settings, "phrases", is_text=False)),
-        "ban_text": TableRow({}, leading=lambda settings: _bans(settings, "strings", is_text=True)),
+        "ban": TableRow({}, leading=lambda s: _bans(s, dialect, "phrases", is_text=False)),
+        "ban_text": TableRow({}, leading=lambda s: _bans(s, dialect, "strings", is_text=True)),
         "ban_at_first": TableRow(
             {},
             leading=_from(
@@ -239,7 +287,10 @@ def rows_of(dialect: Dialect) -> dict[str, TableRow]:
             leading=_switch(Key(_MIROSTAT_MODE, _mirostat_mode(dialect.mirostat_off))),
         ),
         "adaptive_p": TableRow(
-            {"target": Key("adaptive_target", off_up_to(0)), "decay": Key("adaptive_decay")}
+            {
+                "target": Key("adaptive_target", _adaptive_target(dialect.adaptive_off_from)),
+                "decay": Key("adaptive_decay"),
+            }
         ),
     }
 
@@ -249,6 +300,7 @@ EDITS = (
     *("logit_bias", "allow", "ban", "ban_text", "min_length", "dry", "no_repeat_ngram"),
     *("repetition_penalty", "frequency_penalty", "presence_penalty", "phrase_bias"),
     *("ban_at_first", "length_decay", "encoder_repetition_penalty", "encoder_no_repeat_ngram"),
+    *("ban_end", "sink_text", "drop_sunk"),
 )
 _KEYS = (
     *(DO_SAMPLE, SLOPE, _BIASES, _SEND_BANS, *_BANS, ALLOWED_IDS, _P_LESS, Key(_MIROSTAT_MODE)),

@@ -21,6 +21,7 @@ from samplers.settings.values import (
 Phrase = str | tuple[float, ...]
 
 _DIGITS = re.compile(r"\s*-?[0-9]+\s*")  # with a sign it is a wrong id, not text
+_ID_LIST = re.compile(r"\s*[0-9]+(\s*,\s*[0-9]+)*[\s,]*")
 _BIASES = "a mapping, or a list of pairs, from token ids or text to finite numbers or false"
 _PHRASES = "a list of strings or of lists of token ids"
 
@@ -139,6 +140,22 @@ def _ids(value: object) -> list[float]:
 def banned_strings(value: object) -> list[Phrase | BannedText]:
     """Read a list of strings to ban as text. A list of ids among them stays a phrase."""
     return [BannedText(one) if isinstance(one, str) else one for one in phrases(value)]
+
+
+def lite_bans(value: object) -> list[Phrase | BannedText]:
+    """Read Kobold Lite's strings, which it saves as one text with a separator."""
+    return banned_strings(value.split("||$||") if isinstance(value, str) else value)
+
+
+def is_id_list(value: object) -> bool:
+    """Return whether a value is text that holds only numbers, with commas between them."""
+    is_short = isinstance(value, str) and len(value) <= limits.TEXT_BYTES
+    return is_short and bool(_ID_LIST.fullmatch(str(value)))
+
+
+def banned_tokens(value: object) -> list[Phrase | BannedText]:
+    """Read ids with commas between them, as TabbyAPI takes them, or else as `banned_lines`."""
+    return list(single_ids(value)) if is_id_list(value) else banned_lines(value)
 
 
 def banned_lines(value: object) -> list[Phrase | BannedText]:

@@ -1,7 +1,18 @@
 """What a plugin describes another tool's settings with. The hooks for them are provisional."""
 
-from samplers.settings.dialects import Dialect, Order, Sign, Window
+from samplers.settings.dialects import Caveat, Dialect, Order, Range, Sign, Window
 from samplers.settings.forms import Flattened, Form, Source
 from samplers.settings.table import NAMES as SETTING_NAMES
 
-__all__ = ["SETTING_NAMES", "Dialect", "Flattened", "Form", "Order", "Sign", "Source", "Window"]
+__all__ = [
+    "SETTING_NAMES",
+    "Caveat",
+    "Dialect",
+    "Flattened",
+    "Form",
+    "Order",
+    "Range",
+    "Sign",
+    "Source",
+    "Window",
+]

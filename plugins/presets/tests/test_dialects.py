@@ -61,7 +61,7 @@ LLAMACPP = [
     (
         {"min_p": 0.1, "min_keep": 2, "do_sample": False, "min_tokens": 1},
         "min_p(0.1, 2)",
-        "min_tokens",
+        "min_tokens do_sample",
     ),
     (
         {**ST, "adaptive_target": 0.5, "top_k": 9, "samplers": ["temperature"]},
@@ -75,11 +75,15 @@ WEBUI = [
         penalties("repetition", "presence", "frequency", window=1024)
         + " | dry(1, window=1024) | top_n_sigma(1) | temperature(2) | top_k(9) | top_p(0.9)"
         " | min_p(0.1) | no_repeat_ngram(3)",
-        "",
+        "dry_range",
     ),
     ({**DRY, "repetition_penalty_range": 0}, "dry(1)", ""),
     ({"eta_cutoff": 3, "epsilon_cutoff": 1.1}, "epsilon(0.00011) | eta(0.0003)", ""),
-    ({"xtc_probability": 1, "min_keep": 2}, r"xtc(1, protect=['\n'], protect_end=True)", ""),
+    (
+        {"xtc_probability": 1, "min_keep": 2},
+        r"xtc(1, protect=['\n'], protect_end=True)",
+        "min_keep xtc_probability",
+    ),
     (
         {**CUTS, "sampler_priority": "min_p,\ntop_k, min_p"},
         "temperature(2) | top_p(0.9) | min_p(0.1) | top_k(9)",
@@ -155,7 +159,7 @@ APHRODITE = [
         "min_length(2) | dry(1, window=7) | repetition_penalty(2) | frequency_penalty(3)"
         " | presence_penalty(4) | temperature(2) | top_n_sigma(1) | top_k(9) | top_p(0.9)"
         " | min_p(0.1) | eta(0.2) | epsilon(0.1)",
-        "",
+        "rep_pen_range",
     ),
     ({"temp": 2, "top_k": 9, "temperature_last": True}, "top_k(9) | temperature(2)", ""),
     (
@@ -242,7 +246,8 @@ def test_chain(dialect, settings, text, named):
         assert parse(settings, dialect) == parse(text)
     messages = " ".join(str(warning.message) for warning in caught)
     assert set(named.split()) <= set(re.findall(r"'(\w+)'", messages))
-    assert len(caught) == bool(named)
+    assert bool(caught) == bool(named)
+    assert len(caught) <= len(named.split())
     assert all(warning.filename == __file__ for warning in caught)
 
 

@@ -34,7 +34,10 @@ def fold(dialect: Dialect, *layers: Flat) -> Chain:
     flat: Flat = {}
     for layer in layers:
         flat = overlaid(flat, layer)
-    reading = read_settings(flat, None if _names_a_tool(Settings(flat)) else dialect)
+    flat = {key: value for key, value in flat.items() if not _is_only_an_api(key, value)}
+    settings = Settings(flat)
+    # Front ends send every tool's keys at once, so only the strongest sign counts here.
+    reading = read_settings(flat, detect(settings, "") if _names_a_tool(settings) else dialect)
     for warning in reading.warnings:
         _log.info("In a request's settings: %s", warning)
     return reading.chain
@@ -63,6 +66,14 @@ def is_an_order(value: Any) -> bool:
     word = str(value).strip()
     is_letters = word.isalpha() and len(set(word)) == len(word) >= _FEWEST_LETTERS
     return not unknown and (is_letters or ";" in word or "," in word)
+
+
+def _is_only_an_api(key: str, value: Any) -> bool:
+    """Return whether this is an `api_type` whose tool lacks samplers that a client wants of us."""
+    tools = (tool for tool in all_dialects().values() if not tool.read_by_servers)
+    return key == "api_type" and any(
+        str(value).strip().lower() in (tool.name, tool.api_type or tool.name) for tool in tools
+    )
 
 
 def _names_a_tool(settings: Settings) -> bool:
