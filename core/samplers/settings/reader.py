@@ -94,8 +94,9 @@ def _read_as(
         dialect = through_sillytavern(dialect)
     ignored, unknown = sort_other_keys(settings, dialect)
     warnings: list[str] = []
+    omitted: list[str] = []
     if text:
-        chain, omitted = parse_text(text), []
+        chain = parse_text(text)
         ignored += [entry.key for name, entry in settings.named() if name in NAMES]
         ignored += [entry.key for entry in settings.entries(dialect.end_bans)]
     else:
