@@ -90,6 +90,11 @@ def pasting_fault(text: str, until: int | None = None, *, allowed: str = "line_e
     return None
 
 
+def tab_indent(text: str) -> str | None:
+    match = re.search(r"^ *\t", text, re.MULTILINE)
+    return match and _at(text, match.end(), "is indented with a tab. YAML takes only spaces")
+
+
 def kind_by_name(file_name: str) -> str | None:
     """Name what a file holds, if its suffix is one that presets do not have."""
     kind = _BY_SUFFIX.get(os.path.splitext(file_name)[1])

@@ -17,6 +17,7 @@ from samplers.settings.reader import Reading
 
 _MOST_BYTES = 2**20
 _CHAIN_TEXT = re.compile(r"\s*\w+\s*\((?!\)\s*\{)")  # `name() {` starts a shell's function
+_NEVER_CHAIN_TEXT = (".ini", ".sh", ".bat", ".cmd", ".ps1", "modelfile")
 _DOCUMENT = re.compile(r"""\{|---|%YAML|["']?[\w.<-]+["']? *:(?:\s|$)""")
 _TYPED = re.compile(r"(?:^|\s)--\w[\w-]*[\s=]|^\w[\w -]*(?:=|: )[^/\\]*\d$")
 
@@ -93,6 +94,8 @@ def _read(source: Source, dialect: Dialect | None) -> Reading:
     is_json, is_yaml = name.endswith(".json"), name.endswith((".yaml", ".yml"))
     if not text.strip() and (is_json or is_yaml):
         raise SamplerError("The file is empty. For a preset with everything off, write {}.")
+    if not text.strip() and name.endswith(_NEVER_CHAIN_TEXT):
+        raise SamplerError("The file is empty. Save it again from its tool.")
     diagnosis.refuse_lookalike(text)
     start = diagnosis.first_line(text)
     is_chain = _CHAIN_TEXT.match(text) or _CHAIN_TEXT.match(start) or not text.strip()
@@ -122,7 +125,10 @@ def _read_yaml(text: str, name: str) -> Any:
     diagnosis.refuse_no_break_indent(text)
     try:
         return read_yaml(text)
-    except SamplerError:
+    except SamplerError as error:
+        fault = diagnosis.pasting_fault(text, allowed="remark comma line_end quote")
+        if str(error).startswith("Malformed") and (fault := fault or diagnosis.tab_indent(text)):
+            raise SamplerError(diagnosis.kind_by_name(name) or fault) from None
         if name.endswith((".yaml", ".yml")) or _DOCUMENT.match(diagnosis.first_line(text)):
             raise
         raise SamplerError(diagnosis.kind_by_name(name) or diagnosis.unknown_form()) from None

@@ -26,7 +26,7 @@ class Source(NamedTuple):
         """Return the part that the user chose, or the only one. Otherwise list them in an error."""
         if self.choice is None and len(parts) == 1:
             return next(iter(parts.values()))
-        if self.choice in parts:
+        if self.choice is not None and self.choice in parts:
             return parts[self.choice]
         names = ", ".join(map(quote, parts))
         names = names if len(names) <= _MOST_LISTED else f"{names[:_MOST_LISTED]}..."

@@ -33,7 +33,7 @@ def lm_studio(**values):
 
 LLAMACPP = [
     ("run.sh", "llama-server -m tiny.gguf --temp 0.4 --top-k 30\n"),
-    ("flags", "--temp 0.4\n--top_k=30\n"),
+    ("flags", "--main-gpu 1 --temp 0.4\n--top_k=30\n"),
     (
         "run.sh",
         "#!/bin/sh\n# it's --temp 2\nmake -j 8\n./main --temp 0.4 \\\n --top-k 30 2>&1 | tee",
@@ -207,6 +207,7 @@ WARNED = [
     ("llama-server --top-k 3 $MORE", r"flags in '\$MORE' are left out"),
     ("other-tool --top-k 3", "'other-tool' are read as llama.cpp's"),
     ("[m]\ntop-k = 3\nsamplers = top_k;temperature", "';temperature'.*as a comment"),
+    ("[m]\ntop-k = 9\ntop-k = 3", "only '3' counts"),
     ("FROM a\nPARAMETER top_k 9\nPARAMETER top_k 3", "only '3' counts"),
     (lm_studio(topKSampling=3, newSampling=1), "'llm.prediction.newSampling'"),
 ]
@@ -222,6 +223,10 @@ REFUSED = [
     ("a.ini", MODELS, "several models: 'small', 'org/big:Q4'.*'#small'"),
     ("a.ini", "[a]\ntemp = 1\ntop-k 3", "Line 3 of this llama.cpp .ini"),
     ("a.sh", "llama-cli --temp 1\nllama-cli --temp 2", "several commands"),
+    ("a.sh", "llama-cli --temp 1 && llama-cli --temp 2", "lines: '1', '1.2'"),
+    ("a.ini", "\n", "file is empty"),
+    ("a.yml", "top_k:\n\toverride: 3", "Line 2 is indented with a tab"),
+    ("a.yml", "```yaml\ntop_k: 3\n```", "yml: Line 1 is a Markdown fence"),
     ("a.sh", "T=1\nllama-cli --temp $T", r"the variable '\$T'"),
     ("a.sh", "llama-cli --temp --top-k 3", "'--temp' needs a value"),
     ("a.sh", "llama-cli --temp 0,7", "decimal point"),

@@ -1,5 +1,6 @@
 """Reads a llama.cpp command line: bare flags, a whole command, or a script that holds one."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -31,7 +32,7 @@ def read(source: Source) -> Flattened | None:
         return None
     if source.choice is None and all(run.words == runs[0].words for run in runs):
         runs = runs[:1]
-    words = source.choose({str(run.line): run.words for run in runs}, "commands, at the lines")
+    words = source.choose(_by_line(runs), "commands, at the lines")
 
     # What precedes the program, such as `docker run -l x`, has flags of its own.
     first = next((at for at, word in enumerate(words) if _is_sampling_flag(word)), len(words))
@@ -43,6 +44,15 @@ def read(source: Source) -> Flattened | None:
     if "LLAMA_ARG_TOP_K" in text and "top_k" not in flat.settings:
         warnings.append("The variable LLAMA_ARG_TOP_K is not read. Write --top-k instead.")
     return flat._replace(warnings=[*warnings, *flat.warnings])
+
+
+def _by_line(runs: list[shell.Command]) -> dict[str, list[str]]:
+    """Name each command by its line. The second one on line 7 is 7.2."""
+    return {
+        f"{line}.{count}" if count > 1 else str(line): run.words
+        for line, together in itertools.groupby(runs, lambda run: run.line)
+        for count, run in enumerate(together, 1)
+    }
 
 
 def _has_sampling_flag(text: str) -> bool:

@@ -32,14 +32,21 @@ def read(source: Source) -> Flattened | None:
     # A model's value replaces the shared one, even that of a flag that could be repeated.
     overridden = {flags.key_of(_flag(entry)) for entry in own}
     entries = [entry for entry in shared if flags.key_of(_flag(entry)) not in overridden] + own
-    flat = flags.flatten([(_flag(entry), _value(entry)) for entry in entries])
+    # Unlike on a command line, a second bias or breaker replaces the first.
+    last = {_flag(entry): _value(entry) for entry in entries}
+    flat = flags.flatten(list(last.items()))
+    replaced = [
+        f"{quote(entry[1])} is given again: only {quote(last[_flag(entry)])} counts."
+        for entry in entries
+        if flags.is_sampling(_flag(entry)) and _value(entry) != last[_flag(entry)]
+    ]
     cut = [
         f"llama.cpp reads {quote(entry[3])} after {quote(entry[1])} as a comment, so it is left "
         "out. To give an order, use sampler-seq."
         for entry in entries
         if _flag(entry) == "samplers" and re.match(r";\w", entry[3])
     ]
-    return flat._replace(warnings=[*cut, *flat.warnings])
+    return flat._replace(warnings=[*replaced, *cut, *flat.warnings])
 
 
 def _is_ini(lines: list[str], file_name: str) -> bool:

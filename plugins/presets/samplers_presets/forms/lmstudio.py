@@ -21,6 +21,8 @@ _KEYS = {
     "llama.tailFreeSampling": "tfs_z",
     "llama.locallyTypicalSampling": "typical_p",
 }
+# These are on when a preset says nothing, so an unticked box has to say that they are off.
+_UNTICKED = {"topPSampling": 1, "minPSampling": 0, "repeatPenalty": 1}
 _MIROSTAT = {"version": "mirostat", "learningRate": "mirostat_eta", "targetEntropy": "mirostat_tau"}
 # A field whose name starts with one of these is ignored.
 _NOT_ABOUT_SAMPLING = """
@@ -44,6 +46,7 @@ def read(document: Mapping[Any, Any]) -> Flattened | None:
         if not isinstance(field, Mapping) or not isinstance(key := field.get("key"), str):
             raise SamplerError(f"A field of LM Studio needs a 'key'; got {quote(field)}.")
         name, value = key.strip().removeprefix(_PREFIX), _if_checked(key, field)
+        value = _UNTICKED.get(name) if value is None else value
         if name.startswith((*_NOT_ABOUT_SAMPLING.split(), "llm.load.", "ext.")):
             ignored.append(key)
         elif value is not None:
@@ -94,7 +97,7 @@ def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         is_off = isinstance(value, Mapping) and value.get("type") == "none"
         yield "structured_outputs", None if is_off else value
     elif name == "llama.mirostatSampling" and isinstance(value, Mapping):
-        yield from ((_MIROSTAT.get(part, part), value[part]) for part in value)
+        yield from ((_MIROSTAT.get(part) or str(part), value[part]) for part in value)
     elif name == "llama.logitBias":
         yield "logit_bias", list(map(_bias, value)) if isinstance(value, list) else value
 
