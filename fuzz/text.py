@@ -64,7 +64,7 @@ def check(data):
 def mutate(data, dice):
     calls = []
     with contextlib.suppress(SamplerError):
-        calls = read_calls(data.decode(errors="surrogateescape"))
+        calls, _ = read_calls(data.decode(errors="surrogateescape"))
     if not calls or dice.random() < 0.25:
         calls.insert(dice.randint(0, len(calls)), _call(dice.choice(list(_ARGUMENTS))))
     else:
