@@ -186,7 +186,7 @@ def test_any_stride_and_alignment(dtype, vocab):
     tokens = batch_of(batch_cases).sample(expected).tolist()
     assert_right(batch_cases, expected)
     for name, (offset, row_stride, stride) in LAYOUTS.items():
-        memory = torch.full([48_000], GUARD, dtype=given.dtype)
+        memory = torch.full([len(given) * 3200], GUARD, dtype=given.dtype)
         logits = memory.as_strided(given.shape, (row_stride or vocab, stride), offset).copy_(given)
         assert batch_of(batch_cases).sample(logits).tolist() == tokens, name
         assert bits(logits) == bits(expected), name

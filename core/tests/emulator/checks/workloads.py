@@ -46,7 +46,7 @@ def run_cases(batch_cases, dtype, team_size):
         tokens = batch.sample(logits)
         assert cases.count("cluster_size") == team_size
         batch.extend_all(tokens)
-        batch.sample(cases.logits_of(batch_cases, dtype), write=False)
+        batch.sample(cases.logits_of(batch_cases, dtype), write=False, logprobs=True)
     cases.assert_right(batch_cases, logits)
 
 
