@@ -501,7 +501,7 @@ def steps():
         step = batch.process if "dead" in kinds else batch.sample
         record(name, step, [row_of(kind) for kind in kinds], dtype)
     batch, rows = batch_of(["frequency_penalty(1) | mirostat()"]), [row_of("peaked")] * 2
-    record("drafts", batch.sample, rows, keys=[0, 0], drafts=[[], [3]])
+    record("drafts", batch.sample, rows, keys=[0, 0], drafts=[[], [3]], logprobs=True)
     record("draw", batch_of([None]).draw, rows[:1])
     narrow = History(torch.tensor([PROMPT], dtype=torch.int32), prompt_ends=3)
     record("int32", batch_of([EDITS]).process, rows[:1], history=narrow)

@@ -113,7 +113,7 @@ def test_a_wrong_kernel_falls_back(monkeypatch, broken, reason):
         if kernel is not getattr(runner, broken):
             launch(kernel, *args)
         elif broken == "pick":
-            args[-1][-1].tensor.zero_()
+            args[-1][kernel.arg_names.index("drawn")].tensor.zero_()
 
     monkeypatch.setattr(launcher, "interpret", launch)
     assert_falls_back(reason)

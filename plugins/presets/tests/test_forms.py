@@ -278,3 +278,25 @@ def test_settings_in_place_of_a_path(text):
 def test_a_request_to_a_server_takes_no_form(text):
     with pytest.raises(SamplerError, match="samplers must be chain text"):
         Intake("top_k top_p min_p").chain_for({"samplers": text}, {}, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("llama-server --logit-bias 1+1 2-inf", "'2-inf' is left out"),
+        ("llama-server --temp 0.6 top-k", "'top-k' is left out"),
+        ("llama-server -m x.gguf--temp 0.6 --top-k 20", "Put a space before it"),
+        ("llama-server --temp 0.6 --dry 0.8", "--dry-multiplier"),
+        ("# llama-server \\\n --temp 1.5\nllama-server -m b", "line 3 has no sampling flag"),
+    ],
+)
+def test_a_word_that_is_left_out_is_named(save, text, message):
+    with pytest.warns(UserWarning, match=message):
+        load(save("run.sh", text))
+
+
+@pytest.mark.parametrize("line", ['SYSTEM "Be brief" # note', 'TEMPLATE """a\nb""" # note'])
+def test_a_comment_after_a_quote_swallows_no_parameter(save, line):
+    text = f'FROM x\n{line}\nPARAMETER temperature 0.2\nPARAMETER stop """<e>"""\n'
+    with pytest.raises(SamplerError, match="comment after its closing quote"):
+        load(save("Modelfile", text))

@@ -152,7 +152,7 @@ def test_the_engines_padding_is_never_drawn():
 
 @pytest.mark.parametrize("neighbour", ["top_k(1)", ""])
 def test_on_a_device_a_dead_row_ends_its_request(monkeypatch, neighbour):
-    monkeypatch.setattr("samplers.batch.batch._checked", lambda xp, tokens: tokens)
+    monkeypatch.setattr("samplers.batch.batch._check_drawn", lambda xp, tokens: None)
     logits = [torch.full((1, 1, VOCAB), -torch.inf), torch.zeros(1, 1, VOCAB)]
     callback = BatchedPostProcessor({1: "top_k(1)", 2: neighbour}, None, end_tokens=3)
     callback([1, 2], logits, [[[1]]] * 2, None, [1, 2])

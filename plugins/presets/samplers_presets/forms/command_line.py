@@ -16,6 +16,11 @@ _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?:=|$)")
 _VARIABLE = re.compile(r"\$[\w{(@*]|%[\w*]|![A-Za-z_]\w*!")
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~)", re.MULTILINE)
 _FREE_TEXT = {"p", "prompt", "sys", "system-prompt", "r", "reverse-prompt", "chat-template"}
+_NEAR_MISSES = {
+    "dry": "Did you mean --dry-multiplier?",
+    "xtc": "Did you mean --xtc-probability?",
+    "models-preset": "To read its .ini file, open that file itself.",
+}
 _MOST_WORD = 4096  # characters; `shlex` slows down with the square of a word's length
 
 
@@ -27,6 +32,7 @@ def read(source: Source) -> Flattened | None:
     rules = shell.shell_of(text, source.file_name)
     commands = shell.commands(text, rules)
     runs = [one for one in commands if any(map(_is_sampling_flag, one.words))]
+    others = [one for one in commands if one not in runs and _PROGRAM.search(one.words[0])]
     runs = runs or [one for one in commands if _PROGRAM.search(one.words[0]) or is_bare]
     if not runs:
         return None
@@ -38,6 +44,10 @@ def read(source: Source) -> Flattened | None:
     first = next((at for at, word in enumerate(words) if _is_sampling_flag(word)), len(words))
     start = next((at for at, word in enumerate(words[:first]) if _PROGRAM.search(word)), None)
     warnings = []
+    if others and first < len(words):
+        warnings.append(
+            f"The command at line {others[0].line} has no sampling flag, and is not read."
+        )
     if start is None and not (_flag_in(words[0]) or _OLD_PROGRAM.search(words[0])):
         warnings.append(f"The flags of {quote(words[0])} are read as llama.cpp's.")
     flat = flags.flatten(list(_pairs(words[start or 0 :], rules, warnings)))
@@ -73,7 +83,7 @@ def _flag_in(word: str) -> str | None:
 
 def _pairs(words: list[str], rules: shell.Shell, warnings: list[str]) -> Iterator[tuple[str, str]]:
     """Yield each flag with its value. Doubts about other words are added to `warnings`."""
-    rest = words[::-1]
+    rest, last = words[::-1], ""
     while rest:
         word = rest.pop()
         _refuse_typography(word)
@@ -81,8 +91,13 @@ def _pairs(words: list[str], rules: shell.Shell, warnings: list[str]) -> Iterato
         if flag is None:
             if word is not words[0] and (_VARIABLE.search(word) or _has_sampling_flag(word)):
                 warnings.append(f"Any flags in {quote(word)} are left out: nothing is expanded.")
+            elif last and re.match(r"""[\w'"]""", word) and not re.match(r"\d*>", word):
+                warnings.append(f"{quote(word)} is left out, since {last} takes only one value.")
             continue
         name = flags.name_of(flag)
+        last = flag if flags.is_sampling(name) else ""
+        if name in _NEAR_MISSES:
+            warnings.append(f"{flag} is left out. {_NEAR_MISSES[name]}")
         if name in flags.SWITCHES:
             yield flag, word.partition("=")[2] or "true"
             continue
@@ -94,12 +109,19 @@ def _pairs(words: list[str], rules: shell.Shell, warnings: list[str]) -> Iterato
             value = ""
         if name not in _FREE_TEXT:
             _refuse_typography(value)
+            if re.search(r"\w--(temp|top-[kp]|min-p)$", value):
+                warnings.append(f"The flag in {quote(value)} is left out. Put a space before it.")
         yield flag, _value(flag, value, rules) if flags.is_sampling(name) else value
 
 
 def _value(flag: str, word: str, rules: shell.Shell) -> str:
     if not word or len(word) > _MOST_WORD:
         raise SamplerError(f"{quote(flag)} needs a value, of at most {_MOST_WORD} characters.")
+    if word == "-":
+        raise SamplerError(
+            f"{quote(flag)} seems to be an item of a YAML list, as in a Compose file. "
+            "Write the flags on one line."
+        )
     if _VARIABLE.search(word) and not word.startswith("'"):
         raise SamplerError(
             f"The value of {quote(flag)} is the variable {quote(word)}, and a script is never "

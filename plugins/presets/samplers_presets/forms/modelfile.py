@@ -57,6 +57,12 @@ def _whole_value(start: str, number: int, lines: Iterator[tuple[int, str]]) -> s
     mark = next((mark for mark in ('"""', '"') if start.startswith(mark)), "")
     parts = [start.removeprefix(mark)]
     while not parts[-1].endswith(mark):
+        is_closing = len(parts) == 1 or len(mark) > 1
+        if is_closing and re.search(f"{mark}[ \t]+#", parts[-1]):
+            raise SamplerError(
+                f"The value that starts at line {number} has a comment after its closing quote, so "
+                "Ollama would read on into the next lines. Move the comment to a line of its own."
+            )
         if (following := next(lines, None)) is None:
             raise SamplerError(f"The quote that opens at line {number} never ends a line.")
         parts.append(following[1])
