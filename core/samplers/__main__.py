@@ -1,4 +1,4 @@
-"""`python -m samplers`."""
+"""Runs `python -m samplers`."""
 
 import sys
 

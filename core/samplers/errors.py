@@ -76,7 +76,7 @@ def raise_if_out_of_memory(error: BaseException) -> None:
 
 
 def quote(value: object) -> str:
-    """A short `repr`, whatever the size of `value`."""
+    """Return a short `repr`, whatever the size of `value`."""
     try:
         text = _brief.repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits
@@ -85,6 +85,6 @@ def quote(value: object) -> str:
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the nearest known name if one is near."""
+    """Return " Did you mean ...?" with the nearest known name, or "" if none is near."""
     nearest = difflib.get_close_matches(str(name)[:_QUOTE_LENGTH].lower(), list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -58,7 +58,10 @@ class FilterTable(PackedLists):
         keys: Sequence[Any] = ((0,), (), (0,), (), ()),
         spellings: Spellings | None = None,
     ) -> None:
-        """`always` has a flag for each of the first tokens. `keys` are the lists after `BITS`."""
+        """Pack the table.
+
+        `always` has a flag for each of the first tokens. `keys` are the lists after `BITS`.
+        """
         bits = np.packbits(np.pad(always, (0, -len(always) % 32)), bitorder="little")
         super().__init__([bits.view("<i4"), *keys])
         self.spellings = spellings

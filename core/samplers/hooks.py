@@ -132,7 +132,7 @@ def _manager() -> pluggy.PluginManager:
 
     manager = pluggy.PluginManager("samplers")
     manager.add_hookspecs(_Hooks)
-    points = sorted(entry_points(group="samplers"), key=_turn)
+    points = sorted(entry_points(group="samplers"), key=_load_order)
     if not points:
         raise SamplerError("samplers finds its parts by entry points: install it with pip.")
     for point in points:
@@ -143,8 +143,11 @@ def _manager() -> pluggy.PluginManager:
     return manager
 
 
-def _turn(point: Any) -> tuple[bool, bool]:
-    """Ours load first, led by the core, and so keep their names if a plugin registers the same."""
+def _load_order(point: Any) -> tuple[bool, bool]:
+    """Return a sort key that loads the core first, and then our own plugins.
+
+    They thus keep their names if another plugin registers the same.
+    """
     return point.dist.name != "samplers", not point.value.startswith("samplers.")
 
 

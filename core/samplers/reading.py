@@ -24,7 +24,7 @@ _CHAIN_START = re.compile(r"\ufeff?\s*(?:\w+\s*\(|\Z)")
 
 
 def parse(spec: ChainLike, dialect: str | None = None) -> Chain:
-    """The chain that `spec` stands for.
+    """Return the chain that `spec` describes.
 
     `spec` is chain text, flat settings as a mapping or as JSON text, a sampler or a chain.
     Settings may also be in another form, such as `--temp 0.7 --top-k 40` or `min_p=0.05`.
@@ -56,7 +56,7 @@ def parse(spec: ChainLike, dialect: str | None = None) -> Chain:
 
 
 def load(path: str | os.PathLike[str], dialect: str | None = None) -> Chain:
-    """The chain that a preset file's own tool would run.
+    """Return the chain that a preset file's own tool would run.
 
     The file holds chain text, or settings as JSON, as YAML or in a tool's own form, such as a
     Modelfile. `models.ini#name` chooses one model of several. `dialect` names the tool; without
@@ -91,7 +91,7 @@ def read_typed(text: str, dialect: Dialect | None) -> Reading:
 
 
 def settings_in_text(text: str) -> dict[str, Any] | None:
-    """The flat settings that `text` holds as JSON, or None if it is chain text."""
+    """Return the flat settings that `text` holds as JSON, or None if it is chain text."""
     text = text.removeprefix(BYTE_ORDER_MARK)
     if not text.lstrip().startswith("{"):
         return None

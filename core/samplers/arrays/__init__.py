@@ -14,7 +14,7 @@ NUMPY = Ops()
 
 
 def ops_for(logits: Any) -> Ops:
-    """The table for the library and device of `logits`. Refuses anything that cannot be logits."""
+    """Return the array operations for the library and device of `logits`, or refuse them."""
     torch, mlx = sys.modules.get("torch"), sys.modules.get("mlx.core")
     if isinstance(logits, np.ndarray):
         xp = NUMPY

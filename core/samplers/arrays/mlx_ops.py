@@ -154,7 +154,7 @@ def _blank(size: int, like: Array) -> Array:
 
 @functools.cache
 def _has_compiler() -> bool:
-    """On a CPU, `mx.compile` runs it."""
+    """Return whether g++ is installed, which `mx.compile` runs on a CPU."""
     return shutil.which("g++") is not None
 
 

@@ -28,7 +28,10 @@ def overlaps(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> boo
 
 
 class Ops:
-    """Reductions, sorts and gathers work along the last axis, and reductions keep it."""
+    """Array operations on NumPy, and the base class for those of other libraries.
+
+    Reductions, sorts and gathers work along the last axis, and reductions keep it.
+    """
 
     on_host = True
     is_lazy = False  # whether each operation adds to a graph, so that fewer are worth some work
@@ -36,7 +39,7 @@ class Ops:
 
     @property
     def longest_sort(self) -> int:
-        """A longer row is quicker to halve with `partition`, again and again, than to sort."""
+        """Return the longest row to sort. A longer one is quicker to halve with `partition`."""
         return sys.maxsize
 
     exp: Any = staticmethod(np.exp)
@@ -51,11 +54,11 @@ class Ops:
     searchsorted: Any = staticmethod(np.searchsorted)
 
     def shares_memory(self, other: Ops) -> bool:
-        """Whether `upload` takes the other table's arrays without waiting."""
+        """Return whether `upload` takes the arrays of `other` without waiting."""
         return other is self or (self.on_host and other.on_host)
 
     def quiet(self) -> AbstractContextManager[Any]:
-        """Infinities are ordinary values here, and no gradient is wanted."""
+        """Return a context with no floating-point warnings and no gradients."""
         return np.errstate(all="ignore")
 
     def fused(self, function: Callable[..., Array]) -> Callable[..., Array]:
@@ -67,11 +70,11 @@ class Ops:
         return function
 
     def along_with(self, result: Array, kept: Sequence[Array]) -> Array:
-        """`result`. A lazy library will compute the arrays kept for later steps when it does it."""
+        """Return `result`, and make a lazy library compute `kept` together with it."""
         return result
 
     def upload(self, values: Array) -> Array:
-        """An array from the host or from this device, on this device, without waiting."""
+        """Return an array of the host or of this device on this device, without waiting."""
         return np.asarray(values)
 
     def zeros(self, size: Any, dtype: str) -> Array:
@@ -93,7 +96,7 @@ class Ops:
         return x if is_own and flags.writeable else self.copy(x)
 
     def put(self, x: Array, indices: Array, values: Array) -> Array:
-        """`x[indices] = values`, along the first axis."""
+        """Set `x[indices] = values` along the first axis, and return the result."""
         x[indices] = values
         return x
 
@@ -104,7 +107,7 @@ class Ops:
         return x.max(axis=-1, keepdims=True)
 
     def argmax(self, x: Array) -> Array:
-        """The lowest index among ties."""
+        """Return the index of each row's maximum, which is the lowest among ties."""
         return x.argmax(axis=-1, keepdims=True)
 
     def sum(self, x: Array) -> Array:
@@ -115,13 +118,13 @@ class Ops:
         return x.cumsum(axis=-1, dtype=np.float64).astype(x.dtype)
 
     def largest(self, x: Array, count: int) -> Array:
-        """The `count` largest values, in descending order."""
+        """Return the `count` largest values, in descending order."""
         if count < x.shape[-1]:
             x = np.partition(x, -count, axis=-1)[:, -count:]
         return np.sort(x, axis=-1)[:, ::-1]
 
     def partition(self, x: Array, place: int) -> Array:
-        """Each row with no greater value before `place` than at it, and no smaller after."""
+        """Return each row with no greater value before `place` than at it, and no smaller after."""
         return np.partition(x, place, axis=-1)
 
     def sort(self, x: Array) -> Array:
@@ -131,13 +134,13 @@ class Ops:
         return np.argsort(x, axis=-1)
 
     def add_at(self, size: int, indices: Array, values: Array) -> Array:
-        """`size` zeros, with each of `values` added at its index."""
+        """Return `size` zeros, with each of `values` added at its index."""
         result = np.zeros(size, values.dtype)
         np.add.at(result, indices.ravel(), values.ravel())
         return result
 
     def max_at(self, size: int, indices: Array, values: Array) -> Array:
-        """`size` zeros, raised to each of `values` at its index."""
+        """Return `size` zeros, each raised to the largest of the `values` with its index."""
         result = np.zeros(size, values.dtype)
         np.maximum.at(result, indices.ravel(), values.ravel())
         return result
@@ -159,10 +162,10 @@ class Ops:
 
     @staticmethod
     def address(x: Array) -> int:
-        """The address of a NumPy array's data."""
+        """Return the address of a NumPy array's data."""
         return _pointer_at(id(x) + _DATA_FIELD).value
 
     def layout(self, x: Array) -> tuple[int, int, int]:
-        """The address of a two-dimensional array on the host, and its two strides in bytes."""
+        """Return the address of a 2-D array on the host, and its two strides in bytes."""
         row, column = x.strides
         return _pointer_at(id(x) + _DATA_FIELD).value, row, column

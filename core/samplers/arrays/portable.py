@@ -10,7 +10,7 @@ from samplers.errors import SamplerError, quote
 
 
 class Portable:
-    """Gives the same results on every library, also where the libraries themselves differ."""
+    """Array operations that give the same results on every library."""
 
     def __init__(self, xp: Ops, dtype: str, next_uniform: Callable[[int], Array]) -> None:
         self._xp, self._dtype, self._next_uniform = xp, dtype, next_uniform
@@ -75,7 +75,10 @@ class Portable:
         return self._xp.largest(self._counted(x), count)
 
     def take(self, x: Array, indices: Array) -> Array:
-        """An index outside the row would bring down a CUDA context, so it reads the nearer end."""
+        """Gather along each row. An index outside the row reads the nearer end.
+
+        An unchecked index would bring down a CUDA context.
+        """
         xp, size = self._xp, x.shape[-1]
         x, indices = (a if a.ndim > 1 else a[None] for a in (x, xp.astype(indices, "int64")))
         indices = xp.clip(xp.where(indices < 0, indices + size, indices), 0, size - 1)

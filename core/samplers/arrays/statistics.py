@@ -11,7 +11,7 @@ FLOAT32_MAX = 3.4028234663852886e38
 
 
 class Statistics:
-    """Per-row values are `[rows, 1]` columns."""
+    """Lazily computed statistics of each row, as `[rows, 1]` columns."""
 
     def __init__(self, xp: Ops, x: Array, best: Array = None) -> None:
         self._xp = xp
@@ -33,7 +33,7 @@ class Statistics:
 
     @functools.cached_property
     def log_total(self) -> Array:
-        """`ln p = gaps - log_total`."""
+        """Return the log of the total weight, so that `ln p = gaps - log_total`."""
         return self._xp.log(self.total)
 
     @functools.cached_property
@@ -47,7 +47,7 @@ class Statistics:
 
     @property
     def log_collision(self) -> Array:
-        """`ln(sum(p * p))`."""
+        """Return `ln(sum(p * p))`."""
         return self._xp.log(self._xp.sum(self.weights * self.weights)) - 2 * self.log_total
 
     @property

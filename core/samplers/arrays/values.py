@@ -1,4 +1,4 @@
-"""Logits on their way into a computation, and out of it."""
+"""Widens and sanitizes logits for a computation, and narrows the result to their dtype."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""How primitives run. This module registers the built-in backends and chooses among all."""
+"""Registers the built-in backends, which run primitives, and chooses among all backends."""
 
 import os
 from collections.abc import Callable

@@ -11,7 +11,7 @@ from samplers.errors import BackendWarning, warn
 
 
 class Fault(str):
-    """A backend's refusal that means that it is broken here, and not that the logits are unfit."""
+    """A refusal which says that a backend is broken here, not that the logits are unsuitable."""
 
 
 _checked: dict[Any, Fault | None] = {}

@@ -43,23 +43,23 @@ class Program:
 
     @functools.cached_property
     def reach(self) -> int:
-        """How many of the newest tokens it may read."""
+        """Return how many of the newest tokens the program may read."""
         return max(map(reach_of, self.steps), default=0)
 
     @functools.cached_property
     def list_entries(self) -> int:
-        """How many token ids and numbers its steps list."""
+        """Return how many token ids and numbers the program's steps list."""
         return sum(map(list_entries_of, p.flattened(self.steps)))
 
     @functools.cached_property
     def draw(self) -> p.Draw | None:
-        """The last step, if that draws the token."""
+        """Return the last step if it samples the token, or else None."""
         last = self.steps[-1] if self.steps else None
         return last if isinstance(last, p.Draw) else None
 
     @property
     def ends_in_a_draw(self) -> bool:
-        """Whether the last step is one that may leave only the token which it has drawn."""
+        """Return whether the last step may leave only the token that it has sampled."""
         return any(isinstance(step, p.Draw | p.Keyed) for step in self.steps[-1:])
 
 

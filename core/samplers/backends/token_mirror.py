@@ -14,7 +14,10 @@ _LONG_RUN = 1024  # new tokens of one request that go to a device in a copy of t
 
 
 class TokenMirror:
-    """In each method, `stored` is the host's history with an entry for each slot."""
+    """Keeps a device's copy of a batch's tokens up to date.
+
+    In each method, `stored` is the host's history with an entry for each slot.
+    """
 
     def __init__(self) -> None:
         self.sent = np.zeros(

@@ -17,7 +17,10 @@ MASK_BYTES = 16 * _MIB  # the cache of masks
 
 
 class Workspace:
-    """It belongs to one batch, whatever the thread or the stream, and is freed with it."""
+    """The working memory and the sampling state that a batch's runners share.
+
+    It belongs to one batch, whatever the thread or the stream, and is freed with it.
+    """
 
     def __init__(self) -> None:
         self.draw_state = DrawState()

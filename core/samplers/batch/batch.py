@@ -278,7 +278,7 @@ def per_row(rows: int, chains: Any, **arguments: Any) -> Iterable[tuple[Any, ...
 
 
 def _as_array(slots: Any) -> Slots:
-    """This takes half the time that NumPy would."""
+    """Return the slots as an int64 array, in half the time that NumPy would take."""
     return np.frombuffer(struct.pack(f"{len(slots)}q", *slots), np.int64)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 class Blocks:
-    """Blocks have a power of two as their size, and start at a multiple of it."""
+    """A buddy allocator. A block's size is a power of two, and divides its start."""
 
     def __init__(self) -> None:
         self.size = 0  # of the array

@@ -68,7 +68,7 @@ class Compiled:
 
     @functools.cached_property
     def cost(self) -> Cost:
-        """An estimate of the most that it can cost."""
+        """Return an estimate of the most that the chain can cost."""
         return estimate(self.chain, self.end_tokens)
 
     @functools.cached_property

@@ -72,7 +72,7 @@ class Cost(NamedTuple):
 
     @property
     def points(self) -> float:
-        """The figure that a server compares with its `max_cost`."""
+        """Return the figure that a server compares with its `max_cost`."""
         return max(self.step, self.preparation)
 
 

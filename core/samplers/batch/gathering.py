@@ -33,7 +33,10 @@ class _Buffer:
 
 
 class Gatherer:
-    """Steps that share it must follow one another on the device."""
+    """Runs a step on a contiguous copy of `SeparateRows`.
+
+    Steps that share it must follow one another on the device.
+    """
 
     def __init__(self) -> None:
         self._live, self._dead = _Buffer(), _Buffer()

@@ -96,7 +96,7 @@ class _Step:
 
     @functools.cached_property
     def history(self) -> FullHistory:
-        """With its per-row fields on the host. This waits for a device."""
+        """Return the history with its per-row fields on the host. This waits for a device."""
         return self.rows.history(self.xp).on_host()
 
     def masks_of(self, row: int, entries: Sequence[Entry]) -> list[Masks]:
@@ -110,7 +110,7 @@ class _Step:
 
 
 class _View:
-    """A `View`."""
+    """Implements the `View` that an observer is given."""
 
     def __init__(self, step: _Step, row: int, request: Watched, observer: Observer) -> None:
         self._step, self._row, self._observer = step, row, observer

@@ -26,7 +26,7 @@ from samplers.vocabulary.token_index import check_tokenizer
 
 
 class Stepper:
-    """A request that comes or goes changes its own slot, and nothing else is built again."""
+    """Runs steps over requests by slot. Adding or removing a request changes only its slot."""
 
     def __init__(self, tokenizer: Any, backend: str | None) -> None:
         if tokenizer is not None:

@@ -1,4 +1,4 @@
-"""A cache for chains and what is made of them. Strangers choose their size, so it counts bytes."""
+"""A cache for chains and their programs. Requests choose their size, so it counts bytes."""
 
 import collections
 import os

@@ -55,22 +55,22 @@ class Chain(Spelled):
 
     @property
     def greedy(self) -> bool:
-        """Whether the chain draws by argmax, taking the lowest id among ties."""
+        """Return whether the chain picks by argmax, taking the lowest id among ties."""
         return any(sampler.greedy for sampler in self)
 
     @property
     def has_memory(self) -> bool:
-        """Whether a step depends on earlier ones, which rules out beams and speculative drafts."""
+        """Return whether a step depends on earlier ones, which rules out beams and drafts."""
         return self._has_memory
 
     @property
     def has_grammar(self) -> bool:
-        """Whether it constrains the output, for which the host must have the newest token."""
+        """Return whether it has a grammar, for which the host must have the newest token."""
         return self._has_grammar
 
     @property
     def has_watermark(self) -> bool:
-        """Whether it ends in a watermark, which draws the token unless the chain is greedy."""
+        """Return whether it ends in a watermark, which picks the token unless it is greedy."""
         return self._has_watermark
 
     def __or__(self, other: Sampler | Chain) -> Chain:

@@ -35,7 +35,7 @@ def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitiv
 
 
 def _only_forces(step: Primitive) -> bool:
-    """Such a step acts before all others, so it may stand after a sampler that draws."""
+    """Return whether a step only forces text. It then acts first, and so may follow a draw."""
     return all(isinstance(one, Force | Gate | Test) for one in flattened([step]))
 
 

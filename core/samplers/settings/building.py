@@ -13,7 +13,10 @@ from samplers.settings.table import Arguments, TableRow, rows_of
 
 
 def samplers_on(settings: Settings, dialect: Dialect) -> dict[str, tuple[str, Sampler | None]]:
-    """By name: the key that switches it on, and the sampler, or None if its window is empty."""
+    """Return the samplers that the settings switch on, by name, each with the key that does so.
+
+    A sampler whose window is empty is None.
+    """
     on: dict[str, tuple[str, Sampler | None]] = {}
     for name, row in rows_of(dialect).items():
         kind = known_samplers()[row.sampler or name]
@@ -29,7 +32,10 @@ def samplers_on(settings: Settings, dialect: Dialect) -> dict[str, tuple[str, Sa
 
 
 def _find_arguments(settings: Settings, kind: type[Sampler], row: TableRow) -> Arguments:
-    """Empty if the sampler is off. Its other keys then go unread: they may hold anything."""
+    """Return a sampler's arguments, or none if it is off.
+
+    Its other keys then go unread, since they may hold anything.
+    """
     arguments = row.leading(settings) if row.leading else {}
     if row.leading and not arguments:
         return {}

@@ -74,7 +74,10 @@ def read_text(path: str, kind: str) -> str:
 
 
 def _normalised(text: str) -> str:
-    """Line endings also occur inside quotes, and each save by some tools adds a byte-order mark."""
+    """Return the text with `\\n` line endings and no leading byte-order marks.
+
+    Line endings also occur inside quotes, and some tools add a mark at each save.
+    """
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from samplers.errors import SamplerError, quote
-from samplers.settings.values import Reader, Unreadable, number
+from samplers.settings.values import Unreadable, ValueReader, number
 
 _MOST_KEYS = 1024
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+\s*")
@@ -16,7 +16,7 @@ class Key(NamedTuple):
     """One setting: its aliases, with spaces between them, and how its value is read."""
 
     aliases: str
-    read: Reader = number
+    read: ValueReader = number
     default: Any = None  # if no alias is present
 
 
@@ -47,11 +47,11 @@ class Settings:
         self.written = frozenset(key.strip().lower() for key in mapping)  # null ones too
 
     def __iter__(self) -> Iterator[Given]:
-        """Every entry that is not null, unread."""
+        """Iterate over the entries that are not null, without parsing their values."""
         return (entry for entries in self._entries.values() for entry in entries)
 
     def has(self, names: str) -> bool:
-        """Whether any of them is present, on or off."""
+        """Return whether any of these keys is present, on or off."""
         return any(name in self._entries for name in names.split())
 
     def entries(self, names: str) -> list[Given]:
@@ -85,7 +85,7 @@ class Settings:
         return rest
 
     def find(self, key: Key, allowed: str | None = None) -> Given | None:
-        """The setting, or None if it is missing or off. `allowed` words its range for an error."""
+        """Return the setting, or None if it is missing or off. Errors quote `allowed`."""
         found = [read_entry(entry, key.read, allowed) for entry in self.entries(key.aliases)]
         if not found and key.default is not None:
             return Given(key.aliases.split()[0], key.default)
@@ -102,7 +102,7 @@ class Settings:
         return given.value if given else default
 
 
-def read_entry(entry: Given, read: Reader, allowed: str | None = None) -> Given:
+def read_entry(entry: Given, read: ValueReader, allowed: str | None = None) -> Given:
     key, value = entry
     try:
         return Given(key, read(value))

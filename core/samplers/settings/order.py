@@ -63,7 +63,7 @@ def unread_order_keys(settings: Settings, order: Order) -> list[str]:
 
 
 def _slots(value: object, order: Order) -> list[str] | None:
-    """Each name in the tool's own spelling. An unknown one stays as it is."""
+    """Return each name in the tool's own spelling. An unknown one stays as it is."""
     spellings = {slot: slot for slot in [*order.default.split(), *order.slots]}
     known = {_plain(name): slot for name, slot in {**spellings, **order.spellings}.items()}
     names = [str(item) for item in items(value)]

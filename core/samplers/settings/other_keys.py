@@ -57,7 +57,7 @@ _REFUSED = {
 
 
 def sort_other_keys(settings: Settings, dialect: Dialect) -> tuple[list[str], list[str]]:
-    """The keys that are ignored, and the unknown ones among them, worded for a warning.
+    """Return the ignored keys, and the unknown ones among them, worded for a warning.
 
     A key that would change the sampling in a way that a chain cannot is refused.
     """

@@ -1,4 +1,4 @@
-"""From flat settings to the chain that their own tool would run."""
+"""Turns flat settings into the chain that their own tool would run."""
 
 import contextlib
 import itertools
@@ -170,7 +170,7 @@ def _assemble(
 
 
 def _suspect_texts(chain: Chain) -> Iterator[str]:
-    """Text that is taken literally, but was probably meant otherwise."""
+    """Yield a warning for each text that is taken literally, but was probably meant otherwise."""
     for sampler in chain:
         lists = (getattr(sampler, name, ()) for name in ("breakers", "phrases", "strings"))
         for text in itertools.chain(*lists):
@@ -181,7 +181,7 @@ def _suspect_texts(chain: Chain) -> Iterator[str]:
 
 
 def _up_to_a_draw(names: list[str]) -> list[str]:
-    """Nothing can follow a sampler that draws the token."""
+    """Return the names up to the first sampler that picks the token, which nothing can follow."""
     draws = (index for index, name in enumerate(names) if name in ("mirostat", "adaptive_p"))
     return names[: next(draws, len(names)) + 1]
 

@@ -7,14 +7,17 @@ from samplers.settings.lookup import Settings
 
 
 def is_sillytavern(settings: Settings) -> bool:
-    """Its KoboldAI presets, which have `typical`, are plain KoboldCpp settings."""
+    """Return whether the settings are a SillyTavern text-completion preset.
+
+    Its KoboldAI presets, which have `typical`, are plain KoboldCpp settings.
+    """
     # Both kinds have `sampler_order`, and a field left blank must not turn one into the other.
     has = settings.written.__contains__ if settings.has("sampler_order") else settings.has
     return has("temp") and has("rep_pen") and not has("typical")
 
 
 def through_sillytavern(dialect: Dialect) -> Dialect:
-    """The tool as it behaves once SillyTavern has turned a preset into a request."""
+    """Return the tool as it behaves once SillyTavern has turned a preset into a request."""
     order = dataclasses.replace(
         dialect.order,
         default=dialect.order.sillytavern_default or dialect.order.default,

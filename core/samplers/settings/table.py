@@ -9,8 +9,8 @@ from samplers.settings.dialects import NATIVE, Dialect, Window
 from samplers.settings.lookup import Given, Key, Settings
 from samplers.settings.sillytavern import is_sillytavern
 from samplers.settings.values import (
-    Reader,
     Unreadable,
+    ValueReader,
     breakers,
     flag,
     number,
@@ -37,7 +37,10 @@ def _temperature(value: object) -> float | None:
 
 
 def _chain_text(value: object) -> str | None:
-    """`samplers` is also llama.cpp's key for its order, which never holds a parenthesis."""
+    """Return the value if it is chain text, or else None.
+
+    `samplers` is also llama.cpp's key for its order, which never holds a parenthesis.
+    """
     return value if isinstance(value, str) and "(" in value else None
 
 
@@ -70,7 +73,10 @@ _RANGE = Key("dynatemp_range", off_up_to(0))
 
 
 def _temperature_bounds(settings: Settings) -> Arguments:
-    """Three tools have three ways to ask for dynamic temperature. The first that applies wins."""
+    """Return the `low` and `high` of dynamic temperature, or nothing if it is off.
+
+    Three tools have three ways to ask for dynamic temperature. The first that applies wins.
+    """
     if switch := settings.find(_DYNAMIC):
         default = Given(switch.key, 1)
         return {"low": settings.find(_LOW) or default, "high": settings.find(_HIGH) or default}
@@ -115,7 +121,7 @@ def _bans(settings: Settings, dialect: Dialect, argument: str, is_text: bool) ->
     if dialect.bans_each_token:
         targets = [target for target in targets if not isinstance(target, str)]
     banned = Given(key, [t if isinstance(t, str) else (t,) for t in targets])
-    readers: dict[str, Reader] = {}
+    readers: dict[str, ValueReader] = {}
     if is_sillytavern(settings):
         readers["banned_tokens"] = token_lists.banned_lines
     elif dialect.bans_only_ids:
@@ -151,7 +157,7 @@ def _switch(key: Key) -> Callable[[Settings], Arguments]:
     return lambda settings: {"": given} if (given := settings.find(key)) else {}
 
 
-def _mirostat_mode(off: tuple[int, ...]) -> Reader:
+def _mirostat_mode(off: tuple[int, ...]) -> ValueReader:
     def read(value: object) -> float | None:
         mode = off_at(*off, read=number_or_flag)(value)
         if mode not in (None, 2):
@@ -166,7 +172,7 @@ def _window(aliases: str, window: Window) -> Key:
     return Key(aliases, lambda value: meanings.get(number(value), number(value)), window.missing)
 
 
-def _cutoff(unit: float) -> Reader:
+def _cutoff(unit: float) -> ValueReader:
     def read(value: object) -> float | None:
         if number_or_flag(value) == 0:
             return None
@@ -175,7 +181,7 @@ def _cutoff(unit: float) -> Reader:
     return read
 
 
-def _adaptive_target(off: float) -> Reader:
+def _adaptive_target(off: float) -> ValueReader:
     return lambda value: target if 0 < (target := number(value)) < off else None
 
 

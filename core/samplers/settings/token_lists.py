@@ -34,7 +34,7 @@ class BannedText:
 
 
 def biases(value: object) -> list[tuple[str | float, float | None]]:
-    """Pairs of a token id or text, and its bias. A bias of None is a ban."""
+    """Read pairs of a token id or text, and its bias. A bias of None is a ban."""
     if isinstance(value, str) and isinstance(decoded := json_or_none(value), dict | list):
         value = decoded
     is_mapping = isinstance(value, Mapping)
@@ -113,7 +113,7 @@ def _phrase(entry: object) -> Phrase:
 
 
 def id_phrases(value: object) -> list[Phrase]:
-    """Text is refused: an id in quotes would be banned as its digits."""
+    """Read lists of token ids. Text is refused: an id in quotes would be banned as its digits."""
     with contextlib.suppress(Unreadable):
         found = phrases(value)
         if not any(isinstance(phrase, str) for phrase in found):

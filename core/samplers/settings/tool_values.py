@@ -8,7 +8,7 @@ from samplers.errors import quote
 from samplers.settings.dialects import NATIVE, Dialect
 from samplers.settings.lookup import Given, Key, Settings
 from samplers.settings.table import DO_SAMPLE, SYNONYMS, rows_of
-from samplers.settings.values import Reader, Unreadable, non_empty, number, number_or_flag
+from samplers.settings.values import Unreadable, ValueReader, non_empty, number, number_or_flag
 
 _NATIVE_ROWS = rows_of(NATIVE)
 
@@ -74,7 +74,7 @@ def omitted_defaults(settings: Settings, dialect: Dialect, order: Collection[str
     ]
 
 
-def _read_or(fallback: Any, read: Reader, value: object) -> Any:
+def _read_or(fallback: Any, read: ValueReader, value: object) -> Any:
     try:
         return read(value)
     except Unreadable:

@@ -18,7 +18,7 @@ from samplers import limits
 from samplers.errors import SamplerError
 from samplers.settings.json_text import read_json
 
-Reader = Callable[[Any], Any]
+ValueReader = Callable[[Any], Any]
 
 _FLAG_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SEPARATORS = re.compile(r"[,;\n]")
@@ -27,7 +27,7 @@ _MOST_BREAKER_ENTRIES = 2 * limits.SEARCHES.most  # leaves room for those that a
 
 
 class Unreadable(Exception):
-    """Its text completes the sentence "the value must be ..."."""
+    """A value has the wrong form. The message completes "the value must be ..."."""
 
 
 def number(value: object) -> float:
@@ -53,7 +53,7 @@ def flag(value: object) -> bool:
 
 
 def is_false(value: object) -> bool:
-    """False, in quotes or not. Unlike in `flag`, 0 is not: it may be a token id or a bias."""
+    """Return whether a value is false, in quotes or not. 0 is not: it may be an id or a bias."""
     return value is False or (isinstance(value, str) and value.strip().lower() == "false")
 
 
@@ -68,19 +68,19 @@ def number_or_flag(value: object) -> float:
         return number(value)
 
 
-def off_at(*off: float, read: Reader = number) -> Reader:
+def off_at(*off: float, read: ValueReader = number) -> ValueReader:
     return _off_when(lambda value: value in off, read)
 
 
-def off_up_to(highest: float) -> Reader:
+def off_up_to(highest: float) -> ValueReader:
     return _off_when(lambda value: value <= highest, number)
 
 
-def off_from(lowest: float) -> Reader:
+def off_from(lowest: float) -> ValueReader:
     return _off_when(lambda value: value >= lowest, number)
 
 
-def _off_when(is_off: Callable[[float], bool], read: Reader) -> Reader:
+def _off_when(is_off: Callable[[float], bool], read: ValueReader) -> ValueReader:
     return lambda value: None if is_off(result := read(value)) else result
 
 
@@ -104,7 +104,7 @@ def as_list(value: object, kind: str) -> list[Any]:
 
 
 def items(value: object) -> list[str | float]:
-    """Names or numbers: a list, its JSON text, text with separators, or one number alone."""
+    """Read names or numbers: a list, its JSON text, text with separators, or one number alone."""
     if isinstance(value, str):
         decoded = json_or_none(value)
         value = decoded if isinstance(decoded, list) else _SEPARATORS.split(value, _MOST_ITEMS)

@@ -42,7 +42,7 @@ def read_yaml(text: str) -> Any:
 
 
 def _expanded_events(text: str) -> list[Any]:
-    """The events of all values, with each alias replaced by the events that it stands for."""
+    """Return the parser's events, with each alias replaced by the events that it stands for."""
     events: list[Any] = []
     unfinished: list[int] = []  # where each value that is still open starts
     anchors: dict[str | None, slice] = {}
@@ -70,7 +70,7 @@ def _expanded_events(text: str) -> list[Any]:
 
 
 def _refuse_decimal_comma(last: list[Any]) -> None:
-    """In braces, `a: 0,9` would be `a: 0` and then a key 9 with no value."""
+    """Refuse `a: 0,9` in braces, which would be `a: 0` and then a key 9 with no value."""
     if len(last) < 4 or getattr(last[3], "value", None) != "" or last[3].style:
         return
     key, whole, fraction = (getattr(event, "value", "") for event in last[:3])
@@ -79,7 +79,7 @@ def _refuse_decimal_comma(last: list[Any]) -> None:
 
 
 def _values(events: Iterator[Any], depth: int) -> Iterator[Any]:
-    """The values up to the end of the list or mapping that is being read."""
+    """Yield the values up to the end of the list or mapping that is being read."""
     for event in events:
         if isinstance(event, yaml.CollectionEndEvent):
             return

@@ -31,7 +31,10 @@ def load(module: str, extra: str, packages: Collection[str]) -> ModuleType:
 def lazy_names(
     package: dict[str, Any], modules: Mapping[str, str], load: Callable[[str], ModuleType]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """`__getattr__` and `__dir__` for a package's globals. `modules` says where each name lies."""
+    """Return `__getattr__` and `__dir__` for a package that imports each name on first use.
+
+    `package` is its globals, and `modules` gives the module of each name.
+    """
 
     def find(name: str) -> Any:
         if name not in modules:

@@ -1,4 +1,4 @@
-"""Which of the processes that sample the same requests speaks for them all."""
+"""Says whether this process is the first of the ranks that sample the same requests."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ _declared: bool | None = None
 
 
 def declare_first(is_first: bool) -> None:
-    """For an adapter that knows its engine's groups of ranks."""
+    """Declare whether this process is the first rank, for an adapter that knows the ranks."""
     global _declared
     _declared = is_first
 

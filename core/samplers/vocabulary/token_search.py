@@ -79,14 +79,14 @@ class TokenSearch:
 
     @functools.cached_property
     def characters(self) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
-        """The texts' code points, with stray bytes as surrogates, and where each text starts."""
+        """Return the texts' code points, with stray bytes as surrogates, and each text's start."""
         texts = [text.decode(errors="surrogateescape") for text in self.texts]
         codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
         return codes, np.cumsum([0, *map(len, texts[:-1])])
 
     @functools.cached_property
     def _heads(self) -> tuple[NDArray[np.uint64], NDArray[np.int32]]:
-        """The bytes that start at each place of each text, sorted as numbers, and their tokens."""
+        """Return the bytes at each place of each text, sorted as numbers, and their tokens."""
         joined = _NO_TEXT.join([*self.texts, _NO_TEXT * _HEAD])
         lengths = [len(text) + 1 for text in self.texts]
         owners = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)

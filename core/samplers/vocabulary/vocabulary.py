@@ -35,7 +35,7 @@ class Vocabulary:
 
     @property
     def end_tokens(self) -> tuple[int, ...]:
-        """The ids on which the engine stops. Refuses if none is known."""
+        """Return the ids on which the engine stops. Raises `SamplerError` if none is known."""
         if not self._end_tokens:
             raise SamplerError(
                 "no end token is known. Pass end_tokens= or a tokenizer that has one."
@@ -44,25 +44,28 @@ class Vocabulary:
 
     @property
     def tokenizer(self) -> Any:
-        """For a `Mask`'s `start`, since `lower` may be called with none. Refuses if missing."""
+        """Return the tokenizer, or raise `SamplerError` if there is none.
+
+        Use it in a `Mask`'s `start`, since `lower` may be called without a tokenizer.
+        """
         if self._tokenizer is None:
             raise SamplerError("it needs a tokenizer. Pass tokenizer=.")
         return self._tokenizer
 
     def encode(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
-        """The ids of each text as the start of a text, without added special tokens."""
+        """Return the ids of each text as the start of a text, without added special tokens."""
         return self._index_for(texts[0]).encode(self._tokenizer, texts) if texts else []
 
     def encode_within(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
-        """The ids of each text in the middle of a text, where SentencePiece adds no space to it."""
+        """Return the ids of each text within a longer text, where SentencePiece adds no space."""
         return self._index_for(texts[0]).encode_within(self._tokenizer, texts) if texts else []
 
     def containing(self, text: str) -> NDArray[np.int64]:
-        """The sorted ids of the tokens whose text contains `text`."""
+        """Return the sorted ids of the tokens whose text contains `text`."""
         return self._index_for(text).texts(self._tokenizer).containing(text)
 
     def ending_with(self, text: str) -> NDArray[np.int64]:
-        """The sorted ids of the tokens whose text ends with `text`."""
+        """Return the sorted ids of the tokens whose text ends with `text`."""
         return self._index_for(text).texts(self._tokenizer).ending_with(text)
 
     def check(self, argument: str, ids: Iterable[int]) -> None:

@@ -17,7 +17,7 @@ _UNBOUNDED = 2**31 - 1
 
 
 class Arguments:
-    """Each is uploaded on first use and then kept."""
+    """A primitive's arguments for the rows of a group, uploaded on first use and then kept."""
 
     def __init__(
         self, xp: Ops, steps: Sequence[Any], occurrence: int, leaders: int | None = None
@@ -29,19 +29,19 @@ class Arguments:
         self._kept: dict[Any, Any] = {}
 
     def floats(self, field: str) -> Array:
-        """A `[rows, 1]` column."""
+        """Return a field as a `[rows, 1]` column of floats."""
         return self._keep(field, lambda: self.upload_floats(np.c_[self._values(field)]))
 
     def ints(self, field: str) -> Array:
-        """A `[rows, 1]` column, in which `None` is a number too large to matter."""
+        """Return a field as a `[rows, 1]` column of integers, with a huge number for `None`."""
         return self._keep(field, lambda: self.upload_ints(np.c_[self._values(field)]))
 
     def largest(self, field: str) -> Any:
-        """The largest magnitude in a column, known on the host."""
+        """Return the largest magnitude of a field, without reading the device."""
         return self._keep((field, max), lambda: max(map(abs, self._values(field))))
 
     def are_all(self, field: str, value: Any) -> bool:
-        """Known on the host."""
+        """Return whether a field has this value in every row, without reading the device."""
         return self._keep((field, all, value), lambda: set(self._values(field)) == {value})
 
     def table(self, build: Callable[[Arguments], T]) -> T:

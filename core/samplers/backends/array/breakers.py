@@ -38,7 +38,7 @@ class BreakerSearch:
         self._rests, self._lengths = newest_first(args, rests)
 
     def tokens_after_last(self, xp: Ops, recent: Window, depth: int) -> Array:
-        """A column: how many tokens follow the breaker that starts last. Exact up to `depth`."""
+        """Return how many tokens follow the last breaker to start, exact up to `depth`."""
         tables = self._rows, self._firsts, self._members, self._rests, self._lengths
         return xp.fused(_tokens_after_last)(xp, *recent, depth + self.longest, tables)
 

@@ -20,7 +20,7 @@ _FIRST_STREAM = -(2**29)  # far from the counters of tokens and of ceilings
 
 
 def call(xp: Ops, x: Array, args: Arguments, context: Context) -> Array:
-    """All the rows of a group have the same `Call`."""
+    """Run the `Call` that all the rows of a group share, and return the new logits."""
     window, tokens = args.steps[0].window, xp.zeros((len(x), 0), "int64")
     if window != 0:
         width = context.width(limits.INTEGER) if window is None else window

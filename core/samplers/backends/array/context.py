@@ -24,7 +24,7 @@ class Window(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """What a step has drawn."""
+    """The tokens that a step has sampled, and the logits from which it sampled them."""
 
     odds: Array  # the logits from which it drew
     token: Array
@@ -46,7 +46,10 @@ class Members(NamedTuple):
 
 
 class Context:
-    """Per-row values are `[rows, 1]` columns. The history has an entry for each of the rows."""
+    """The tokens, positions and random numbers of a group's rows.
+
+    Per-row values are `[rows, 1]` columns. The history has an entry for each of the rows.
+    """
 
     def __init__(
         self, xp: Ops, history: FullHistory, members: Members, number: Array = None
@@ -61,25 +64,25 @@ class Context:
         self._ranked: tuple[Array, Array] = None, None
 
     def largest(self, x: Array, count: int) -> Array:
-        """As `Ops.largest`, at no cost if the last step left word of them."""
+        """Return `Ops.largest`, reusing the values that the last step noted with `with_largest`."""
         logits, ranked = self._ranked
         if logits is x and count <= ranked.shape[1]:
             return ranked if count == ranked.shape[1] else ranked[:, :count]
         return self._xp.max(x) if count == 1 else self._xp.largest(x, count)
 
     def with_largest(self, x: Array, ranked: Array) -> Array:
-        """`x`, noting for the next step that these are its largest values."""
+        """Return `x`, and note for the next step that `ranked` are its largest values."""
         self._ranked = x, ranked
         return x
 
     @functools.cached_property
     def max_length(self) -> int:
-        """A bound, known on the host, on the tokens that any of the rows reads."""
+        """Return a bound, known on the host, on the number of tokens that any row reads."""
         return int(self._history.max_length.max())
 
     @functools.cached_property
     def position(self) -> Array:
-        """The length of the output. It is negative while an engine is still reading the prompt."""
+        """Return the output's length, which is negative while an engine still reads the prompt."""
         return self._xp.upload(self._as_column(self._history.positions()))
 
     @functools.cached_property
@@ -95,7 +98,7 @@ class Context:
         return max(min(width, most), 1)
 
     def recent(self, count: Array, width: int) -> Window:
-        """The last `count` tokens of each row, in `width` columns."""
+        """Return the last `count` tokens of each row, in `width` columns."""
         xp, stored, drafts = self._xp, self._history.tokens, self._history.drafts
         last, draft_count = xp.upload(self._ends - 1), xp.upload(self._draft_count)
         back, known, places = xp.fused(_looking_back)(
@@ -113,7 +116,7 @@ class Context:
 
     @functools.cached_property
     def stream(self) -> tuple[Array, Array]:
-        """The two columns from which `uniform` makes this position's numbers."""
+        """Return the two columns from which `uniform` makes this position's numbers."""
         xp = self._xp
         if not self._history.is_numpy():
             return _stream(self._keys, xp.astype(self.position, "int32"))
@@ -145,7 +148,7 @@ def _looking_back(
 
 
 def uniform(xp: Ops, counters: Array | int, a: Array, b: Array) -> Array:
-    """Numbers in (0, 1), as `samplers.backends.randomness` defines them."""
+    """Return random numbers in (0, 1), as `samplers.backends.randomness` defines them."""
     # Capped as an integer, since MLX's compiler rounds a float constant to seven digits.
     halves = xp.clip(_shift(_mix(_mix(a + counters) + b), 1), None, int(BELOW_ONE * 2**31))
     return (xp.astype(halves, "float32") + 0.5) * 2.0**-31
@@ -169,5 +172,5 @@ def _mix(words: Array) -> Array:
 
 
 def _shift(words: Array, bits: int) -> Array:
-    """A logical shift of int32 words: torch has no unsigned arithmetic."""
+    """Shift int32 words right, filling with zeros. torch has no unsigned arithmetic."""
     return (words >> bits) & (2 ** (32 - bits) - 1)

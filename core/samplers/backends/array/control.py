@@ -155,5 +155,5 @@ def _texts_of(args: Arguments) -> tuple[Array, Array]:
 
 
 def _splits_of(args: Arguments) -> list[Array]:
-    """The rows of a group have the same."""
+    """Return the `splits` that all the rows of a group share, on the device."""
     return list(map(args.upload_ints, args.steps[0].splits))

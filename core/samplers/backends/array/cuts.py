@@ -117,7 +117,7 @@ def _within_gap(xp: Ops, x: Array, best: Array, lowest: Array) -> Array:
 
 
 def _at_rank(xp: Ops, ranked: Array, rank: Array) -> Array:
-    """The entry at a rank counted from 1, or the last if there are too few."""
+    """Return the entry at a rank counted from 1, or the last if there are too few."""
     return xp.take(ranked, xp.clip(rank, 1, ranked.shape[1]) - 1)
 
 

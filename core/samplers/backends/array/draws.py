@@ -14,7 +14,7 @@ _LN2 = math.log(2)
 
 
 def draw(xp: Ops, x: Array, context: Context) -> Array:
-    """A column of token ids."""
+    """Sample a token for each row, and return the ids as a column."""
     return xp.fused(_gumbel_max)(xp, x, context.largest(x, 1), context.greedy, *context.stream)
 
 
@@ -47,7 +47,7 @@ def draw_near_probability(xp: Ops, x: Array, args: Arguments, context: Context) 
 
 
 def odds(xp: Ops, x: Array, step: Draw, number: Array) -> Array:
-    """The logits from which `step` draws."""
+    """Return the logits from which `step` draws."""
     if isinstance(step, DrawUnderSurprise):
         return _under_surprise(xp, x, number)
     row = Statistics(xp, x)

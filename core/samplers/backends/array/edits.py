@@ -94,7 +94,7 @@ def _within_a_ramp(xp: Ops, change: Array) -> Array:
 
 
 def _window(xp: Ops, args: Arguments, context: Context, spare: int = 0) -> Window:
-    """The tokens that a history edit reads, and `spare` empty columns after the oldest."""
+    """Return the tokens that a history edit reads, and `spare` empty columns after the oldest."""
     if args.are_all("output_only", False):
         count = args.ints("window")
     else:
@@ -126,7 +126,7 @@ def _matching(xp: Ops, args: Arguments, context: Context) -> tuple[Listed, Array
 
 
 def _repeats(xp: Ops, recent: Window, depth: int) -> tuple[Array, Array]:
-    """Each token, and for how many places what precedes it equals the end of the history."""
+    """Return each token, and for how many places what precedes it equals the history's end."""
     lengths = xp.repeat_lengths(*recent, depth)
     return recent.tokens[:, : lengths.shape[1]], lengths
 

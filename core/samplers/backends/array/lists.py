@@ -18,7 +18,7 @@ class Listed(NamedTuple):
     tokens: Array
 
     def spread(self, xp: Ops, x: Array, values: Array) -> Array:
-        """Shaped like `x`: the sum of `values` at each token, leaving out ids that `x` lacks."""
+        """Return the sum of `values` at each token, shaped like `x`. Ids past `x` are left out."""
         places, values = self._places(xp, x, values)
         return xp.add_at(len(x) * x.shape[1], places, values).reshape(x.shape)
 
@@ -36,14 +36,14 @@ class Listed(NamedTuple):
 
 
 def end_to_end(args: Arguments, lists: Sequence[Any]) -> Listed:
-    """One list of tokens for each row."""
+    """Return one list of tokens for each row, concatenated on the device."""
     rows = np.repeat(np.arange(len(lists)), [len(tokens) for tokens in lists])
     tokens = np.concatenate([np.asarray(tokens, np.int64) for tokens in lists])
     return Listed(args.upload_ints(rows), args.upload_ints(tokens))
 
 
 def newest_first(args: Arguments, runs: Sequence[Sequence[int]]) -> tuple[Array, Array]:
-    """Short runs of tokens, reversed to compare with recent history, and a column of lengths."""
+    """Return short runs of tokens, reversed to match recent history, and their lengths."""
     lengths = [len(run) for run in runs]
     table = np.zeros((len(runs), max(lengths, default=0)), np.int64)
     for row, run in zip(table, runs, strict=True):

@@ -10,7 +10,10 @@ _LOG2_E = math.log2(math.e)
 
 
 def best_and_edge(xp: Ops, x: Array, share: Array, ranked: Array) -> tuple[Array, Array]:
-    """For rows in which every live token past the `ranked` best ties with the last of those."""
+    """Return the best logit, and the logit at which the top tokens reach `share` of the mass.
+
+    Every live token past the `ranked` best must tie with the last of those.
+    """
     best = ranked[:, :1]
     weights = xp.exp(ranked - best)
     sums = xp.cumsum(weights)

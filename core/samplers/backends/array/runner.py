@@ -38,7 +38,10 @@ class _Plan(NamedTuple):
 
 
 class ArrayRunner:
-    """`budget` bounds the bytes of its temporaries, unless a single row needs more."""
+    """Runs programs with plain array operations.
+
+    `budget` bounds the bytes of its temporaries, unless a single row needs more.
+    """
 
     def __init__(
         self, xp: Ops, logits: Array, workspace: Workspace, budget: int = KERNEL_BYTES

@@ -34,7 +34,7 @@ def fill(target: Any, column: Column) -> None:
 
 
 class Cargo:
-    """The host's arrays for one launch. They travel in its argument, or else in one upload."""
+    """Passes host arrays to one launch, inside its argument or else in one upload."""
 
     def __init__(self, xp: Ops, launch: Launch) -> None:
         self._xp, self._launch = xp, launch

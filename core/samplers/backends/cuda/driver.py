@@ -21,13 +21,13 @@ _IGNORED = ctypes.byref(_Handle())  # for an answer that nothing reads
 
 
 class _Attribute(ctypes.Structure):
-    """`CUlaunchAttribute`."""
+    """The driver's `CUlaunchAttribute` struct."""
 
     _fields_ = (("id", ctypes.c_uint64), ("value", ctypes.c_uint32 * 16))
 
 
 class _Config(ctypes.Structure):
-    """`CUlaunchConfig`."""
+    """The driver's `CUlaunchConfig` struct."""
 
     _fields_ = (
         ("blocks", ctypes.c_uint32),

@@ -25,7 +25,10 @@ class Plan(NamedTuple):
 
 
 class Scratch:
-    """It grows with the largest step. Steps that share it must follow one another on the device."""
+    """Working memory on a device.
+
+    It grows with the largest step. Steps that share it must follow one another on the device.
+    """
 
     def __init__(self, xp: Ops, largest_team: int = max(TEAM_SIZES)) -> None:
         self.xp, self._largest_team = xp, largest_team

@@ -43,7 +43,10 @@ class _Loaded(NamedTuple):
 
 
 class Table:
-    """A few changed slots travel with the next launch, so a new request costs no upload."""
+    """The table of slots on the device.
+
+    A few changed slots travel with the next launch, so a new request costs no upload.
+    """
 
     def __init__(self, xp: Ops, launch: Launch) -> None:
         self._xp, self._launch = xp, launch
@@ -101,13 +104,13 @@ class Table:
         steps, ids, floats = encode(program.steps, program.earlier_ceilings, address_of)
         floats = floats.clip(-_FLOAT32_MAX, _FLOAT32_MAX).astype(np.float32)
         parts = steps.tobytes(), floats.tobytes(), ids.clip(-1, limits.INTEGER).astype(np.int32)
-        image = self._xp.upload(np.frombuffer(b"".join(parts), np.uint8))  # type: ignore[arg-type]
-        floats_at = image.data_ptr() + steps.nbytes
-        places = image.data_ptr(), floats_at, floats_at + floats.nbytes
+        bytecode = self._xp.upload(np.frombuffer(b"".join(parts), np.uint8))  # type: ignore[arg-type]
+        floats_at = bytecode.data_ptr() + steps.nbytes
+        places = bytecode.data_ptr(), floats_at, floats_at + floats.nbytes
         reading_prompt = (step for step in program.steps if not getattr(step, "output_only", False))
         reaches = program.reach, max(map(reach_of, reading_prompt), default=0)
         job = Job(*places, len(steps), *reaches, program.greedy)
-        loaded = _Loaded([image, *tables], bytes(job)[: Job.key.offset], _needs_of(program))
+        loaded = _Loaded([bytecode, *tables], bytes(job)[: Job.key.offset], _needs_of(program))
         return self._programs.setdefault(program, loaded)
 
 

@@ -1,4 +1,4 @@
-"""The `triton` backend: fused GPU kernels that interpret another program for every row.
+"""The `triton` backend: fused GPU kernels, in which each row can have its own program.
 
 `edit` changes the few logits that history and lists name. `scan`
 reads the rows in chunks. `cut` narrows each row to an interval of its values, looking only at

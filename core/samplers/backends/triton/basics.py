@@ -20,20 +20,20 @@ def load_float(word):
 
 @triton.jit
 def width_of(vocab):
-    """Of a row of scratch."""
+    """Return the width of a row of scratch: the vocabulary, rounded up to whole chunks."""
     return (vocab + CHUNK - 1) // CHUNK * CHUNK
 
 
 @triton.jit
 def find_values(logits, row_stride, wide, vocab, row, place, stage):
-    """Where a stage reads its row."""
+    """Return where a stage reads its row: in the logits, or in their float32 copy."""
     is_wide = tl.load(stage + READS_WIDE) != 0
     return logits + row * row_stride, wide + place * width_of(vocab), is_wide
 
 
 @triton.jit
 def fetch(values, places, mask):
-    """Logits as float32, with `-inf` for NaN and outside the mask."""
+    """Load logits as float32, with `-inf` for NaN and outside the mask."""
     logits, wide, is_wide = values
     if is_wide:  # noqa: SIM108
         x = tl.load(wide + places, mask)
@@ -44,7 +44,7 @@ def fetch(values, places, mask):
 
 @triton.jit
 def sanitize(x, is_infinite):
-    """In a row that holds `+inf`, those tokens share all the mass."""
+    """Return `x`, or in a row that holds `+inf`, 0 for those tokens and `-inf` for the rest."""
     return tl.where(is_infinite, tl.where(x == INF, 0.0, -INF), x)
 
 
@@ -77,7 +77,7 @@ def saturate(x):
 
 @triton.jit
 def next_up(x):
-    """The next float32. After 0 it skips the denormals, which a GPU may flush."""
+    """Return the next float32. After 0 it skips the denormals, which a GPU may flush."""
     bits = x.to(tl.int32, bitcast=True)
     return tl.where(x == 0, TINY, (bits + tl.where(x > 0, 1, -1)).to(tl.float32, bitcast=True))
 

@@ -95,7 +95,10 @@ def gather(
     logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
     wide, peaks, tallies, work,
 ):  # fmt: skip
-    """The tallies say where each chunk's values go, so their order never depends on timing."""
+    """Copy a chunk's values that lie between the pivots around the threshold to `work`.
+
+    The tallies say where each chunk's values go, so their order never depends on timing.
+    """
     place, row, slot = find_row(slots, last_slot, first)
     chunk = tl.program_id(1)
     _job, _code, stage = find_stage(jobs, slot, number)
@@ -123,7 +126,7 @@ def row_tallies(tallies, place, vocab):
 
 @triton.jit
 def gathered(header, exists):
-    """What `gather` left in `work`: the centre, and (size, least key, most, weight wanted)."""
+    """Return what `gather` left: the centre, and (size, least key, most, weight wanted)."""
     size = tl.load((header + _SIZE).to(tl.pointer_type(tl.int32)), exists, 0)
     least, most = tl.load(header + _LEAST, exists, 0), tl.load(header + _MOST, exists, 0)
     return tl.load(header + _CENTRE, exists, 0), (
@@ -136,7 +139,9 @@ def gathered(header, exists):
 
 @triton.jit
 def _first_cut(code, stage, records, vocab):
-    """The pivots lie closer towards the bottom, where the tokens are.
+    """Return the first cut's top, scale, centre, target and pivots.
+
+    The pivots lie closer together towards the bottom, where most tokens are.
 
     A row that holds `+inf` or no live token gets pivots that nothing reaches.
     """
@@ -156,7 +161,7 @@ def _first_cut(code, stage, records, vocab):
 
 @triton.jit
 def _bracket(header, vocab, chunk):
-    """The pivots around the edge, the weight wanted between them, and where `chunk` starts."""
+    """Return the pivots around the edge, the weight wanted between them, and `chunk`'s offset."""
     each, start = tl.arange(0, PIVOTS), 0
     pivots, target = tl.load(header + each), tl.load(header + _TARGET)
     weights, counts = tl.zeros([PIVOTS], tl.float64), tl.zeros([PIVOTS], tl.int32)
@@ -183,6 +188,6 @@ def _key(x, centre):
 
 @triton.jit
 def _fetch_from(values, peaks, place, vocab, tokens, least):
-    """Skips the segments in which no value reaches `least`."""
+    """Load values, skipping the segments in which none reaches `least`."""
     peak = tl.load(peaks + place * (width_of(vocab) // SEGMENT) + tokens // SEGMENT)
     return fetch(values, tokens, (tokens < vocab) & (peak >= least))

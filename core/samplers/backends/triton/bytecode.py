@@ -20,7 +20,7 @@ _AMOUNTS = "per_use", "once", "penalties", "amounts"  # the fields of edits that
 
 @dataclasses.dataclass
 class Stage:
-    """Places in the program's steps: edits, then temperatures, then the other cuts and maps."""
+    """Indices of a stage's steps: edits, then temperatures, then the other cuts and maps."""
 
     edits: list[int] = dataclasses.field(default_factory=list)
     scales: list[int] = dataclasses.field(default_factory=list)
@@ -135,7 +135,7 @@ def _reaches(edits: list[p.Primitive]) -> list[int]:
 
 
 def _rank(step: Any) -> int:
-    """How many of the leading tokens the step must find."""
+    """Return how many of the top tokens the step must find."""
     if isinstance(step, p.KeepBest | p.KeepEntropy):
         return step.count
     return step.min_keep if isinstance(step, p.Floor | p.KeepMass | p.KeepTypical) else 1

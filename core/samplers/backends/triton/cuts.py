@@ -16,7 +16,7 @@ _AMONG = tl.constexpr(limits.RANKED)
 
 @triton.jit
 def value_at(gap, top, scale):
-    """The lowest value whose logit is at least the best one plus `gap`."""
+    """Return the lowest value whose logit is at least the best one plus `gap`."""
     distance = tl.minimum(gap, 0.0) / scale * (1 + _EPSILON)
     value = tl.maximum(top + distance, LOWEST)
     return tl.minimum(tl.where(value - top < distance * (1 + _EPSILON), next_up(value), value), top)
@@ -35,7 +35,7 @@ def floor_gap(step, total, mean, collision, deviation):
 
 @triton.jit
 def mirror(edge, centre):
-    """The highest value whose key reaches `edge`, moved outwards by what rounding may have lost."""
+    """Return the highest value whose key reaches `edge`, moved outwards to allow for rounding."""
     radius = centre.to(tl.float64) - edge
     high = centre + radius + (radius + tl.abs(edge)) * (_EPSILON / 2)
     nearest = high.to(tl.float32)  # rounding up would let in a value that is not at the edge
@@ -57,7 +57,10 @@ def divide_scale(scale, temperature):
 
 @triton.jit
 def entropy_edge(step, work, above, among, least, top, scale):
-    """`work` holds the `above` values over `least`. Ties with that make up the best `among`."""
+    """Return the threshold of a `KeepEntropy` step.
+
+    `work` holds the `above` values over `least`. Ties with that make up the best `among`.
+    """
     ranks = tl.arange(0, _AMONG)
     is_among, x = ranks < among, tl.load(work + ranks, ranks < above, 0)
     x = tl.where(ranks < above, x, least)
@@ -79,7 +82,7 @@ def entropy_edge(step, work, above, among, least, top, scale):
 
 @triton.jit
 def find_saved(row, code, step, pivot, high, marks, does_mark):
-    """The number of protected tokens above `pivot`, and the best value that is left with them."""
+    """Return the number of protected tokens above `pivot`, and the best value that is left."""
     values, is_infinite, vocab, _, _, _ = row
     lists = code + tl.load(step + LISTS)
     start, end, saved, top = tl.load(lists), tl.load(lists + 1), 0, pivot

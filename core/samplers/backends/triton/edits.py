@@ -71,7 +71,10 @@ def edit(
     token_slots: tl.int64, starts: tl.int64,
     is_packed, prompt_ends: tl.int64, ends: tl.int64, draft_starts: tl.int64, draft_ends: tl.int64,
 ):  # fmt: skip
-    """`copies` has `room` places for each row's newest tokens."""
+    """Apply a stage's penalties, biases and bans to one row.
+
+    `copies` has `room` places for each row's newest tokens.
+    """
     place, row, slot = find_row(slots, last_slot, first)
     _, code, stage = find_stage(jobs, slot, number)
     given, scratch, _ = find_values(logits, row_stride, wide, vocab, row, place, stage)
@@ -155,7 +158,7 @@ def _run(values, marks, vocab, code, step, past, length, position):
 
 @triton.jit
 def _tokens_of(step_kind, items, count, past, lists, vocab):
-    """Each item's token, and whether the row has it."""
+    """Return each item's token, and whether the row has it."""
     is_item = items < count
     if step_kind == _BIAS:
         tokens = tl.load(lists + tl.load(lists) + items, is_item, 0).to(tl.int64)
@@ -200,7 +203,7 @@ def _changed(x, step, lists, floats, items, tokens, mark):
 
 @triton.jit
 def _any_unmarked(values, marks, vocab):
-    """Whether a live token is left outside the marks. Mostly the first tile tells."""
+    """Return whether an unmarked token is live. The first tile usually decides it."""
     found, start = tl.zeros([], tl.int1), 0
     while (start < vocab) & ~found:
         places = start + tl.arange(0, TILE)

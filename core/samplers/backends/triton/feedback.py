@@ -26,7 +26,7 @@ def find_ring(job, positions, numbers, position):
 
 @triton.jit
 def recall(ring, step):
-    """The number for this position."""
+    """Return the state that a `Draw` step has at this position."""
     positions, numbers, position = ring
     entries = tl.arange(0, _DEPTH)
     stored = tl.load(positions + entries)

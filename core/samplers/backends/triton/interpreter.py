@@ -160,7 +160,7 @@ def _run(row, code, stage, scanned, top, rng, ring, marks, state):
 
 @triton.jit
 def _measure(row, ranking, records, is_whole, wants, packed_low, size):
-    """The live tokens' statistics. While the row is whole, `scan` has done nearly all the work."""
+    """Return the live tokens' statistics, from the sums of `scan` if nothing has been cut yet."""
     _, _, vocab, _, packed, _ = row
     low, high, _, top, scale = ranking
     if is_whole:
@@ -173,7 +173,7 @@ def _measure(row, ranking, records, is_whole, wants, packed_low, size):
 
 @triton.jit
 def _rank_edge(row, ranking, step, total, bracket, packed_low, size):
-    """The lower of the edges that the step asks for by mass and by count, or `+inf` for neither."""
+    """Return the lower of the step's thresholds by mass and by count, or `+inf` for neither."""
     low, high, centre, top, scale = ranking
     count, least, most, wanted = bracket
     step_kind, rank = tl.load(step + KIND), tl.load(step + _RANK)

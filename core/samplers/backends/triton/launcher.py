@@ -36,7 +36,7 @@ class Pointer(int):
 
 @dataclasses.dataclass
 class _StandIn:
-    """All that Triton's compiler asks of a tensor."""
+    """A stand-in for a tensor, with all that Triton's compiler asks of one."""
 
     dtype: torch.dtype
     address: int

@@ -23,7 +23,7 @@ TINY = constexpr(float(np.finfo(np.float32).tiny))
 
 
 def places(count: int, first: int = 0) -> list[constexpr]:
-    """A place for each of `count` fields, and then the record's size."""
+    """Return an offset for each of `count` fields, and then the record's size."""
     return [constexpr(place) for place in range(first, first + count + 1)]
 
 

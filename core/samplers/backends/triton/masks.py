@@ -13,7 +13,10 @@ def apply_mask(
     logits, row_stride: tl.int64, vocab, table, words,
     entries: tl.int64, rows: tl.int64, end_tokens: tl.int64,
 ):  # fmt: skip
-    """The last three arguments are columns, with an entry for each row that has a mask."""
+    """Drop the tokens of one row that its packed mask does not allow.
+
+    The last three arguments are columns, with an entry for each row that has a mask.
+    """
     number = tl.program_id(0).to(tl.int64)
     values, end_token = (
         logits + load_column(rows, number) * row_stride,

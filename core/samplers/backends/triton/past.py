@@ -47,7 +47,7 @@ def token_at(past, back, mask):
 
 @triton.jit
 def repeat_lengths(past, back, length, longest):
-    """For how many places, up to `longest`, what precedes each token equals the window's end."""
+    """Return for how many places, up to `longest`, each token's past equals the window's end."""
     matching, lengths, depth = back < length, tl.zeros_like(back), 0
     while (depth < longest) & any_lane(matching):
         matching &= back + 1 + depth < length
@@ -59,7 +59,7 @@ def repeat_lengths(past, back, length, longest):
 
 @triton.jit
 def stands_at(past, back, length, lists, start, end, mask):
-    """Whether each run `lists[start:end]` lies in the window, with its last token at `back`."""
+    """Return whether each run `lists[start:end]` lies in the window and ends at `back`."""
     matching, depth = mask & (back >= 0) & (back + end - start <= length), 0
     while any_lane(matching & (depth < end - start)):
         is_tested = matching & (depth < end - start)
@@ -76,7 +76,7 @@ def is_single_breaker(lists, tokens, mask):
 
 @triton.jit
 def tokens_after_breaker(past, length, lists, longest):
-    """How many tokens follow the breaker that starts last, up to `longest`."""
+    """Return how many tokens follow the breaker that starts last, up to `longest`."""
     reach = tl.minimum(length, longest + tl.load(lists + tl.load(lists + _LONGEST_REST)))
     first_second, last_second = tl.load(lists + _SECOND_TOKENS), tl.load(lists + _SECOND_TOKENS + 1)
     after, start = longest, 0
@@ -110,7 +110,7 @@ def tokens_after_breaker(past, length, lists, longest):
 
 @triton.jit
 def _holds(lists, numbers, tokens, mask):
-    """Whether each token is in the sorted list with the number beside it."""
+    """Return whether each token is in the sorted list that its entry of `numbers` names."""
     end = tl.load(lists + numbers + 1, mask, 0)
     place = _bisect(lists, tl.load(lists + numbers, mask, 0), end, tokens, mask)
     return mask & (place < end) & (tl.load(lists + place, mask & (place < end), 0) == tokens)

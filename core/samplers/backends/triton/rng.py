@@ -15,7 +15,7 @@ _BELOW_ONE = tl.constexpr(randomness.BELOW_ONE)
 
 @triton.jit
 def rng_at(job, position):
-    """All that a draw at one position depends on, besides the logits."""
+    """Return the RNG state for one position, and whether the row is greedy."""
     a = _mix((tl.load(job + KEY_LOW) + position).to(tl.uint32))
     b = _mix((tl.load(job + KEY_HIGH) + a.to(tl.int64)).to(tl.uint32))
     return a, b, tl.load(job + GREEDY) != 0
@@ -31,7 +31,7 @@ def uniform(rng, counters):
 
 @triton.jit
 def gumbel_max(gaps, tokens, rng):
-    """The best score and its token. `gaps` are logits less some common value."""
+    """Return the best Gumbel-max score and its token. `gaps` are logits less a common value."""
     _, _, is_greedy = rng
     scores = tl.where(is_greedy, gaps, gaps - tl.log(-log1p(-uniform(rng, tokens))))
     best = tl.max(scores)

@@ -55,7 +55,10 @@ class Buffers(NamedTuple):
 
 
 class Scratch:
-    """Steps that share it must follow one another on the device."""
+    """Working memory on a device.
+
+    Steps that share it must follow one another on the device.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -96,7 +99,7 @@ class Scratch:
         return Buffers(rows, **{name: Pointer(view) for name, view in views.items()})
 
     def _grow(self, arena_bytes: int, marks_bytes: int) -> None:
-        """The old memory goes first, so that the two never count together."""
+        """Grow the buffers. The old memory is freed first, so that the two never count together."""
         if len(self._arena) < arena_bytes:
             self._found, self._arena = {}, self._zeros(0)
             self._arena = self._zeros(arena_bytes)

@@ -22,7 +22,7 @@ _PIVOTS = tl.constexpr(8)
 
 @triton.jit
 def find_edge(row, ranking, target, total, bracket, packed_low, size):
-    """The highest key such that the live tokens from it up weigh `target`, or else `LOWEST`.
+    """Return the highest key from which the live tokens weigh `target`, or else `LOWEST`.
 
     It tries what `gather` left or the best few tokens, then all that are not negligible, then all.
     `total` is their weight, or 0 if they are counted. `packed_low` and `size` come back too.
@@ -55,13 +55,13 @@ def centre_of(step_kind, top, mean, scale):
 
 @triton.jit
 def negligible_below(top, scale, dropped, vocab):
-    """A value so low that all the tokens under it cannot weigh as much as is dropped."""
+    """Return a value so low that all the tokens under it weigh less than `dropped`."""
     return tl.maximum(tl.where(dropped > 0, top + tl.log(dropped / vocab) / scale, LOWEST), LOWEST)
 
 
 @triton.jit
 def points_between(least, most, shares):
-    """The first is exactly `least` and the last `most`, whatever the rounding."""
+    """Return points from exactly `least` to exactly `most`, whatever the rounding."""
     points = tl.minimum(tl.maximum(least * (1 - shares) + most * shares, least), most)
     return tl.where(shares == tl.max(shares), most, points)
 
@@ -115,7 +115,7 @@ def sift(source, size, target, ranking, least, below):
 
 @triton.jit
 def _head_bound(row, rank):
-    """A value that `rank` tokens reach, and seldom many more; or `-inf`."""
+    """Return a value that `rank` tokens reach, and seldom many more, or else `-inf`."""
     _, is_infinite, vocab, peaks, _, work = row
     source, size, slots = peaks, (vocab + SEGMENT - 1) // SEGMENT, tl.arange(0, _SLOTS)
     best, start = tl.full([_SLOTS], -INF, tl.float32), 0
@@ -137,7 +137,7 @@ def _head_bound(row, rank):
 
 @triton.jit
 def _select(source, size, work, ranking, least, most, target):
-    """The edge, if it lies among the keys from `least` to `most`, or else `-inf`.
+    """Return the edge if it lies among the keys from `least` to `most`, or else `-inf`.
 
     Each round weighs what lies above each of some pivots, and keeps only the part with the edge.
     """
@@ -160,7 +160,7 @@ def _select(source, size, work, ranking, least, most, target):
 
 @triton.jit
 def _weigh_from(source, size, ranking, pivots):
-    """For each pivot, the weight of the live values with keys from it up."""
+    """Return for each pivot the weight of the live values with keys from it up."""
     _, _, _, top, scale = ranking
     reached, start = tl.zeros([_PIVOTS, _SLOTS], tl.float64), 0
     while start < size:
@@ -176,7 +176,7 @@ def _weigh_from(source, size, ranking, pivots):
 
 @triton.jit
 def key_of(x, ranking):
-    """`-inf` for a value that is not live."""
+    """Return the key by which a value is ranked, or `-inf` if it is not live."""
     low, high, centre, _, _ = ranking
     return tl.where((x >= low) & (x <= high), tl.minimum(centre + (centre - x), x), -INF)
 

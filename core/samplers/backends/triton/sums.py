@@ -35,7 +35,7 @@ def scan(
     logits, row_stride: tl.int64, vocab, jobs, slots: tl.int64, last_slot, first, number,
     wide, peaks, sums,
 ):  # fmt: skip
-    """For one chunk of a row: the best value of each segment, and the sums its first cut wants."""
+    """Store the maximum of each segment of a chunk, and the sums that the first cut needs."""
     place, row, slot = find_row(slots, last_slot, first)
     chunk = tl.program_id(1)
     _, _, stage = find_stage(jobs, slot, number)
@@ -62,7 +62,7 @@ def chunk_sums(sums, place, vocab):
 
 @triton.jit
 def exponent_of(x, top, scale):
-    """The logarithm of a live token's weight, which is 1 for the best."""
+    """Return the logarithm of a live token's weight, which is 1 for the best."""
     return tl.maximum((x - top) * scale, _LEAST_EXPONENT)
 
 
@@ -84,7 +84,7 @@ def no_sums():
 
 @triton.jit
 def merge_chunks(records, vocab, top, scale):
-    """The whole row's sums: those of its chunks, restated relative to `top`."""
+    """Return the whole row's sums: those of its chunks, restated relative to `top`."""
     count, total, moment, squares, gaps, gap_squares = no_sums()
     start = 0
     while start * CHUNK < vocab:
@@ -113,7 +113,7 @@ def merge_chunks(records, vocab, top, scale):
 
 @triton.jit
 def sum_packed(packed, size, low, high, top, scale, wants):
-    """The sums of the packed values from `low` to `high`."""
+    """Return the sums of the packed values from `low` to `high`."""
     count, total, moment, squares, gaps, gap_squares = no_sums()
     start = 0
     while start < size:
@@ -127,7 +127,7 @@ def sum_packed(packed, size, low, high, top, scale, wants):
 
 @triton.jit
 def statistics(sums, scale):
-    """The count, the total weight, the mean `logit - best`, `ln(sum(p * p))` and the deviation."""
+    """Return the count, total weight, mean `logit - best`, `ln(sum(p * p))` and deviation."""
     count, total, moment, squares, gaps, gap_squares = sums
     weight = total.to(tl.float32)
     collision = tl.log(squares.to(tl.float32)) - 2 * tl.log(weight)

@@ -20,7 +20,7 @@ _Needs = frozenset[tuple[int, str]]
 
 
 class Round(NamedTuple):
-    """What any row needs in the stage with one number."""
+    """The launches that the rows need for the stage with one number."""
 
     edits: bool
     brackets: bool

@@ -56,7 +56,7 @@ def write(
     is_packed, prompt_ends: tl.int64, ends: tl.int64, draft_starts: tl.int64, draft_ends: tl.int64,
     draws, stores,
 ):  # fmt: skip
-    """For one chunk of a row: compute the final logits, and store them, draw from them, or both.
+    """Compute the final logits of one chunk of a row, and store them, sample from them, or both.
 
     If `draws` is 2, it also leaves what `pick` needs for the log-probability.
     """
@@ -149,7 +149,7 @@ def _logprob_of(winner, records, vocab, top):
 
 @triton.jit
 def _outcome(values, places, inside, peak, state, marks):
-    """The logits that a stage ends with, and the best of them."""
+    """Return the logits that a stage ends with, and the best of them."""
     low, scale, top = tl.load(state + LOW), tl.load(state + SCALE), tl.load(state + TOP)
     is_infinite = tl.load(state + IS_INFINITE) != 0
     x = sanitize(fetch(values, places, inside & (sanitize(peak, is_infinite) >= low)), is_infinite)

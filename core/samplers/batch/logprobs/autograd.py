@@ -9,7 +9,7 @@ import torch
 
 
 class InChunks(torch.autograd.Function):  # type: ignore[misc]
-    """The backward pass runs each chunk of steps again, and so needs only a chunk's memory."""
+    """Scores steps in chunks. The backward pass recomputes each, to need only a chunk's memory."""
 
     @staticmethod
     def forward(ctx: Any, logits: Any, score: Callable[[Any], Any], chunks: Sequence[Any]) -> Any:

@@ -89,7 +89,7 @@ class Rollout:
 
     @functools.cached_property
     def _mask_table(self) -> Any:
-        """A mask for each step. One follower goes through the output once."""
+        """Return a mask for each step. One follower goes through the output once."""
         assert self.program.mask is not None
         masker, table = Masker(), list[Any]()
         masker.assign(0, Constraint(self.program.mask))

@@ -1,4 +1,4 @@
-"""Two ways to the log-probabilities of a rollout's steps, and to their gradient."""
+"""Computes the log-probabilities of a rollout's steps and their gradient, in one of two ways."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Scorer(abc.ABC):
 
 
 class Fused(Scorer):
-    """For a chain that gives every logit one slope. The backend runs it, as in the rollout."""
+    """Scores a chain that gives every logit the same slope, by running it on the backend."""
 
     def __init__(
         self, rollout: Rollout, runner: Steps, steps: Sequence[p.Primitive], slope: float
@@ -107,7 +107,7 @@ class Fused(Scorer):
 
 
 class Stepwise(Scorer):
-    """For any chain. Edits and maps run as array operations, which torch can differentiate."""
+    """Scores any chain. Edits and maps run as array operations, which torch can differentiate."""
 
     def __init__(self, rollout: Rollout, runner: Steps, steps: Sequence[p.Primitive]) -> None:
         super().__init__(rollout, runner)

@@ -85,7 +85,7 @@ class _Slice:
         return [(kept, new[: length - kept]) for length, kept, *new in table]
 
     def _outputs(self, history: FullHistory, width: int) -> tuple[Array, Array]:
-        """The first `width` tokens of each output, and a column of their lengths."""
+        """Return the first `width` tokens of each output, and a column of their lengths."""
         xp, tokens, drafts = self.xp, history.tokens, history.drafts
         slots, _, prompt_ends, ends, draft_starts, draft_ends = (
             xp.astype(getattr(history, name), "int64")[:, None] for name in PER_ROW
@@ -101,7 +101,7 @@ class _Slice:
         return outputs, stored + xp.clip(draft_ends - draft_starts, 0, None)
 
     def _read(self, outputs: Array, length: Array, kept: Array, count: int) -> list[list[int]]:
-        """For each row: its length, the tokens kept, and the next `count`. This waits."""
+        """Return each row's length, how many tokens it kept, and the next `count`. This waits."""
         xp = self.xp
         places = xp.arange(count + 2)[None] - 2
         new = xp.take(outputs, xp.clip(kept + places, 0, None))

@@ -16,7 +16,7 @@ _FEWEST = 16
 
 
 class MaskTable:
-    """Masks are known by their content, so it serves any source. The host keeps a copy of each."""
+    """Caches masks on a device by their content. The host keeps a copy of each."""
 
     def __init__(self) -> None:
         self._kind: tuple[Ops, int] | None = None

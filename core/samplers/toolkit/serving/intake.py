@@ -62,7 +62,7 @@ class _Refused(NamedTuple):
 
 
 class Intake:
-    """One server's way from a request to its chain.
+    """Turns a server's requests into chains.
 
     `truncation` is the engine's own order of its three truncations, such as "top_k top_p min_p".
     The other arguments are the keys of the operator's config.
@@ -90,7 +90,7 @@ class Intake:
 
     @property
     def configured(self) -> dict[str, Chain]:
-        """The operator's chains by their place in the config, for a server to try as it starts."""
+        """Return the operator's chains by their place in the config, to be tried at start-up."""
         presets = {f"preset {name}": chain for name, chain in self.presets.chains.items()}
         return {**presets, "default": self.default or Chain(), "require": self.required}
 
@@ -154,7 +154,11 @@ class Intake:
         return Admission(self._with_required(chain), spec.presets, charged)
 
     def _yields_to_default(self, settings: Flat, fields: Flat) -> bool:
-        """Flat settings give way to a request key by key. Chain text gives way as a whole."""
+        """Return whether the server's default chain applies to a request.
+
+        A request overrides flat default settings key by key. A default of chain text is not used if
+        the request sets any sampling field.
+        """
         if self._default is None or "samplers" in settings:
             return False
         is_silent = not (fields or settings.keys() - {"api_type"})

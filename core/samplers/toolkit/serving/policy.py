@@ -14,7 +14,7 @@ from samplers.errors import Refusal, SamplerError, is_passing, quote, suggestion
 
 
 class Policy:
-    """It judges only a request's own samplers. None for `allow` or `max_cost` is no bound.
+    """Limits the samplers that a request may use. None for `allow` or `max_cost` is no limit.
 
     With `is_trusted`, requests may also use what is for operators, such as a watermark's key.
     """
@@ -36,7 +36,7 @@ class Policy:
 
     @property
     def limits_names(self) -> bool:
-        """Whether there is a sampler that requests may not use."""
+        """Return whether there is a sampler that requests may not use."""
         return self.allow is not None or bool(self.forbid)
 
     def permits(self, name: str) -> bool:

@@ -24,7 +24,10 @@ class Spec(NamedTuple):
 
 
 class Presets:
-    """Each is chain text, flat settings, or `{"file": path}`, and may use those before it."""
+    """A server's named presets.
+
+    Each is chain text, flat settings, or `{"file": path}`, and may use those before it.
+    """
 
     def __init__(self, dialect: Dialect, given: Any) -> None:
         if not isinstance(given, Mapping | None):

@@ -26,7 +26,10 @@ def _edits(sampler: Sampler) -> bool:
 
 
 def _only_reshapes(steps: list[Primitive]) -> bool:
-    """A plugin's sampler may both ban and cut. One that draws could not stand before the best."""
+    """Return whether the steps only truncate or rescale, or else pick the token.
+
+    A plugin's sampler may both ban and cut. One that draws could not stand before the best.
+    """
     cuts = [isinstance(step, Cut | Map) for step in steps]
     return (any(cuts) and all(cuts)) or any(isinstance(step, Draw | Keyed) for step in steps)
 
