@@ -8,7 +8,7 @@ from samplers_grammars.engines import Source
 from samplers_grammars.follower import CompiledRule
 from samplers_grammars.gap import Gap
 from samplers_grammars.marker import Marker
-from samplers_grammars.tokens import Tokens, tokens_of
+from samplers_grammars.tokens import TokenTable, tokens_of
 
 
 def compile_rule(
@@ -26,7 +26,7 @@ def compile_rule(
     )
 
 
-def _marker(tokens: Tokens, text: str) -> Marker:
+def _marker(tokens: TokenTable, text: str) -> Marker:
     if (marker := tokens.recent.get(text)) is None:
         marker = Marker(tokens, text)
         tokens.table(Gap)  # now, so that no step waits for it

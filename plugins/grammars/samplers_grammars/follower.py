@@ -1,4 +1,4 @@
-"""Follows one output for any grammar engine: the marker, the end tokens, and going back."""
+"""Tracks one output under any grammar engine, with its marker, end tokens and rollback."""
 
 from __future__ import annotations
 
@@ -15,21 +15,25 @@ from samplers_grammars import limits
 from samplers_grammars.engines import Matcher
 from samplers_grammars.gap import NOTHING, Gap
 from samplers_grammars.marker import OVERSHOT, Marker
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 
 class CompiledRule(NamedTuple):
     """What all the followers of one rule share."""
 
     new_matcher: Callable[[], Matcher]
-    tokens: Tokens
+    tokens: TokenTable
     end_tokens: frozenset[int]
     end_mask: NDArray[np.int32]
     marker: Marker | None
 
 
 class GrammarFollower(Follower):
-    """An output is the tokens up to the marker and its gap, the matcher's, and a stray rest."""
+    """Tracks one output under a grammar, and computes its next mask.
+
+    An output has three parts: the tokens up to the marker and the white space after it, those that
+    the matcher accepted, and any that left the grammar.
+    """
 
     def __init__(self, rule: CompiledRule) -> None:
         self.words, self._rule, self._matcher = rule.tokens.words, rule, rule.new_matcher()
@@ -79,7 +83,7 @@ class GrammarFollower(Follower):
 
     @property
     def _room(self) -> int:
-        """The bytes of white space that may still come before the matcher's first token."""
+        """Return how many bytes of white space may still precede the matcher's first token."""
         marker = self._rule.marker
         if marker is None or self._awaited or self._taken:
             return 0
@@ -87,18 +91,18 @@ class GrammarFollower(Follower):
 
     @functools.cached_property
     def _ended(self) -> NDArray[np.int32]:
-        """Only the grammar engine's end token, which then gives way to the request's."""
+        """Return a mask of the grammar engine's end token, later replaced by the request's."""
         return self._rule.tokens.mask_of([self._rule.tokens.end])
 
     def _plain(self, tokens: list[int]) -> list[int]:
-        """The tokens before the first end token, or id outside the vocabulary."""
+        """Return the tokens before the first end token or id outside the vocabulary."""
         for token in tokens:
             if token in self._end_tokens or not 0 <= token < self._size:
                 return tokens[: tokens.index(token)]
         return tokens
 
     def _wait(self, marker: Marker, tokens: list[int]) -> int:
-        """As `_take`, for tokens that start before the marker is complete."""
+        """Advance as `_take` does, over tokens that start before the marker is complete."""
         for count, token in enumerate(tokens):
             progress = marker.progress_after(self._progress[-1], token)
             if progress == OVERSHOT:

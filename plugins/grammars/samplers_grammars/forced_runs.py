@@ -1,4 +1,4 @@
-"""Guesses, on the high side, whether a source can force a vast run of text.
+"""Estimates, erring high, whether a source can force a very long run of text.
 
 llguidance works out all of a forced run in one step, which a few rules that repeat each other can
 make last for minutes in mid-output.
@@ -83,7 +83,7 @@ def _parts_of(schema: Any) -> dict[Any, _Part]:
 
 
 def _size(parts: Mapping[Any, _Part]) -> int:
-    """Of the largest part, with those inside it written out. A circle is taken once."""
+    """Return the size of the largest part when expanded. A cycle counts once."""
     sizes: dict[Hashable, int] = {}
 
     def measure(name: Hashable) -> int:

@@ -1,4 +1,4 @@
-"""The white space that may stand between a marker and the text that a grammar constrains."""
+"""Allows white space between a marker and the text that a grammar constrains."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers_grammars import limits
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 SPACES = b" \t\r\n"
 NOTHING = -1
@@ -18,7 +18,7 @@ class Gap:
     A grammar that allows "yes" can then be given that token in place of " yes".
     """
 
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: TokenTable) -> None:
         by_spelling = tokens.by_spelling()
         self.splits: dict[int, tuple[int, int]] = {}  # the bytes of white space, and the rest
         for spelling, ids in by_spelling.items():

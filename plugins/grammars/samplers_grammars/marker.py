@@ -7,15 +7,18 @@ from numpy.typing import NDArray
 
 from samplers_grammars import limits
 from samplers_grammars.gap import SPACES
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 OVERSHOT = -1
 
 
 class Marker:
-    """*Progress* is how many of its bytes the output ends with, plus any white space after it."""
+    """Matches a marker against the output, token by token.
 
-    def __init__(self, tokens: Tokens, text: str) -> None:
+    *Progress* is how many of its bytes the output ends with, plus any white space after it.
+    """
+
+    def __init__(self, tokens: TokenTable, text: str) -> None:
         self._bytes, self._tokens = text.encode(), tokens
         self.length, last = len(self._bytes), self._bytes[-1]
         self._may_overshoot = [t for t, own in enumerate(tokens.spellings) if last in own[:-1]]
@@ -33,7 +36,7 @@ class Marker:
         return next(size for size in sizes if text.endswith(self._bytes[:size]))
 
     def mask(self, progress: int) -> NDArray[np.int32]:
-        """Every token but those that would carry unconstrained text past the marker."""
+        """Return the mask of all tokens but those that carry other text past the marker."""
         if progress not in self._masks:
             allowed = np.arange(32 * self._tokens.words) < self._tokens.size
             suspects = self._may_overshoot

@@ -1,4 +1,4 @@
-"""The entry point. It is imported whenever samplers is used, so it imports no grammar engine."""
+"""Registers the grammar samplers. It is always imported, so it imports no grammar engine."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""The rules. Each is a source text for a grammar engine, and lowers to a mask."""
+"""Defines the grammar samplers. Each holds a grammar engine's source, and lowers to a mask."""
 
 import abc
 import dataclasses
@@ -114,7 +114,7 @@ class JsonSchema(_Rule):
         super().__post_init__()
 
     def __str__(self) -> str:
-        """With the schema in single quotes, so that its own quotes need no backslash."""
+        """Return chain text, with the schema in single quotes so that it needs few escapes."""
         escaped = self.schema.replace("\\", "\\\\").replace("'", "\\'")
         return super().__str__().replace(write_literal(self.schema), f"'{escaped}'", 1)
 
@@ -154,7 +154,7 @@ class Choice(_Rule):
 
     @property
     def is_local_only(self) -> bool:
-        """Whether it is too long for a server, and so exempt from the limit on a chain's text."""
+        """Return whether it is too long for a server, and so exempt from the chain text limit."""
         return len(self.options) > limits.OPTIONS or self._bytes > limits.BYTES
 
     def check_on_server(self) -> None:

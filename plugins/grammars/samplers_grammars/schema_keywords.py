@@ -39,7 +39,7 @@ _NEWEST = "draft/2020-12"
 
 
 def draft_of(schema: Any) -> str:
-    """A `$schema` of someone's own is not fetched, and counts as the newest draft."""
+    """Return the schema's draft. A custom `$schema` is not fetched, and counts as the newest."""
     named = schema.get("$schema") if isinstance(schema, dict) else None
     found = re.match(r"https?://json-schema\.org/(.+)/schema", str(named))
     if found and found[1] not in _DRAFTS:
@@ -48,7 +48,7 @@ def draft_of(schema: Any) -> str:
 
 
 def check_keywords(keys: Keys, schema: dict[str, Any], draft: str) -> None:
-    """Those of one schema, and not of the schemas inside it."""
+    """Refuse unknown or invalid keywords in one schema, without visiting its subschemas."""
     for word in schema:
         if word == "x-guidance":
             raise refusal(keys, word, "could switch llguidance's checks off. Remove it.")
@@ -65,8 +65,8 @@ def check_keywords(keys: Keys, schema: dict[str, Any], draft: str) -> None:
     newer = {
         word: schema[word] for word in schema if word not in _validator(draft).schema["properties"]
     }
-    for part, judge in ((schema, draft), (newer, _NEWEST)):
-        for error in _validator(judge).iter_errors(part) if part else ():
+    for part, part_draft in ((schema, draft), (newer, _NEWEST)):
+        for error in _validator(part_draft).iter_errors(part) if part else ():
             # Only draft 4's "'a' is a dependency of 'b'" has no path.
             word = str(error.path[0]) if error.path else error.message.split("'")[-2]
             reason = error.message.replace(repr(error.instance), quote(error.instance))
@@ -77,7 +77,7 @@ def check_keywords(keys: Keys, schema: dict[str, Any], draft: str) -> None:
 
 @functools.cache
 def _validator(draft: str) -> Any:
-    """For the draft's metaschema, made flat: following its references costs ten times as much."""
+    """Return a validator for the draft's metaschema, flattened to run ten times as fast."""
     jsonschema = extras.load("jsonschema", "grammars", ["jsonschema"])
     import referencing
     from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
@@ -107,7 +107,7 @@ def _validator(draft: str) -> Any:
 
 
 def _unique(validator: Any, wanted: bool, items: Any, schema: Any) -> Iterator[Exception]:
-    """jsonschema's own compares every pair of objects."""
+    """Check `uniqueItems` in linear time. jsonschema's own check compares every pair."""
     import jsonschema
 
     if isinstance(items, list) and len(set(map(json.dumps, items))) < len(items):

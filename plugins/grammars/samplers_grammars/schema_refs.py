@@ -1,4 +1,4 @@
-"""Refuses references that lead nowhere, out of the schema or in a circle, and vast branching."""
+"""Refuses dangling, external and circular references, and excessive branching."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _pointer(keys: Keys) -> str:
 
 
 def _check_loops(places: Places, targets: dict[Keys, Keys]) -> None:
-    """A circle is sound only if it passes into an item or a property."""
+    """Refuse a cycle of references that does not pass through an item or a property."""
     edges = {
         keys: [keys + more for more, _ in children(schema) if more[0] in _IN_PLACE]
         + ([targets[keys]] if keys in targets else [])
@@ -71,7 +71,7 @@ def _check_loops(places: Places, targets: dict[Keys, Keys]) -> None:
 
 
 def _check_combinations(places: Places, targets: dict[Keys, Keys]) -> None:
-    """An engine multiplies out the branches of schemas that apply to one value."""
+    """Refuse too many combinations of branches for one value, which an engine would expand."""
     counts: dict[Keys, int] = {}
 
     def count(keys: Keys, depth: int) -> int:

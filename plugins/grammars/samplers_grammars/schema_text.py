@@ -1,4 +1,4 @@
-"""A schema, however it was given, as compact JSON text with its keys in their order."""
+"""Converts a schema in any accepted form to compact JSON text, keeping the order of its keys."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _from_text(text: str) -> Any:
 
 
 def _check_shape(schema: Any) -> None:
-    """Level by level and with a count, since a mapping may hold itself."""
+    """Refuse a schema that is too deep or too large, such as a mapping that contains itself."""
     level, count = [schema], 0
     for _ in range(limits.DEPTH + 1):
         outer, level = [item for item in level if isinstance(item, Mapping | list | tuple)], []
@@ -81,10 +81,16 @@ def _from_model(model: type[pydantic.BaseModel]) -> Any:
 
 
 class _Closed(GenerateJsonSchema):
-    """pydantic writes `additionalProperties` unless extra keys are ignored, its default."""
+    """Generates a pydantic model's schema, with undeclared keys forbidden by default.
+
+    pydantic writes `additionalProperties` unless extra keys are ignored, which is its default.
+    """
 
     def field_is_required(self, field: Any, total: bool) -> bool:
-        """A union's tag often has a default, but without it the branches could overlap."""
+        """Return whether a field is required, which a union's tag always is.
+
+        A tag often has a default, but without the tag the branches could overlap.
+        """
         inner = field["schema"].get("schema", {})
         is_tag = inner.get("type") == "literal" and len(inner["expected"]) == 1
         return is_tag or super().field_is_required(field, total)

@@ -29,14 +29,14 @@ Keys = tuple[str | int, ...]
 
 
 def subschemas(schema: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each schema that is an object, outer ones first, with its JSON path. It follows no `$ref`."""
+    """Yield each object subschema with its JSON path, outermost first, following no `$ref`."""
     for keys, inner in places(schema):
         if isinstance(inner, dict):
             yield path_of(keys), inner
 
 
 def places(schema: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """The same with boolean schemas, and with the keys that lead to each."""
+    """Yield each subschema, boolean ones included, with the keys that lead to it."""
     if isinstance(schema, dict | bool):
         yield keys, schema
         for more, inner in children(schema):

@@ -1,4 +1,4 @@
-"""The items of a `tags` rule: their form, and how they go with its triggers."""
+"""Validates the items of a `tags` sampler, and matches them to its triggers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A tokenizer as the grammar engines see it: the bytes of each token."""
+"""Presents a tokenizer to the grammar engines as the bytes of each token."""
 
 from __future__ import annotations
 
@@ -27,8 +27,11 @@ class _Encoder(types.SimpleNamespace):
         return self.encode(text)
 
 
-class Tokens:
-    """llguidance reads the tokenizer for every engine. It holds no reference to the original."""
+class TokenTable:
+    """A tokenizer's tokens as bytes, read by llguidance on behalf of every grammar engine.
+
+    It holds no reference to the original tokenizer.
+    """
 
     def __init__(self, tokenizer: Any, end: int) -> None:
         rust = getattr(tokenizer, "backend_tokenizer", None)
@@ -57,7 +60,7 @@ class Tokens:
         self._tables: dict[Any, Any] = {}
         self.recent: BoundedCache[Any] = BoundedCache(limits.CACHE_BYTES)  # grammars and markers
 
-    def table(self, make: Callable[[Tokens], _Made]) -> _Made:
+    def table(self, make: Callable[[TokenTable], _Made]) -> _Made:
         """Return `make(self)`, which is computed once and freed with these tokens."""
         if make not in self._tables:
             self._tables[make] = make(self)
@@ -87,7 +90,7 @@ class Tokens:
 
     @functools.cached_property
     def spellings(self) -> list[bytes]:
-        """By id. That of a special token is its name."""
+        """Return each token's bytes, by id. A special token has the bytes of its name."""
         spellings = [self.llguidance.decode_bytes([token]) for token in range(self.size)]
         for token, name in self._hidden.items():
             spellings[token] = name.encode()
@@ -95,12 +98,12 @@ class Tokens:
 
     @functools.cached_property
     def special(self) -> frozenset[int]:
-        """The tokens that are no text, and so match nothing in a schema or a pattern."""
+        """Return the tokens that are not text, and so match nothing in a schema or a pattern."""
         found = filter(self.llguidance.is_special_token, range(self.size))
         return frozenset([*found, *self._named, self.end])
 
     def by_spelling(self) -> dict[bytes, list[int]]:
-        """The tokens that are text."""
+        """Return the ids of the text tokens, by their bytes."""
         found: dict[bytes, list[int]] = {}
         for token, spelling in enumerate(self.spellings):
             if spelling and token not in self.special:
@@ -108,16 +111,16 @@ class Tokens:
         return found
 
 
-_known: weakref.WeakKeyDictionary[Any, tuple[int, Tokens]] = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[Any, tuple[int, TokenTable]] = weakref.WeakKeyDictionary()
 
 
-def tokens_of(tokenizer: Any, end_token: int) -> Tokens:
-    """`end_token` serves if the tokenizer has none of its own."""
+def tokens_of(tokenizer: Any, end_token: int) -> TokenTable:
+    """Return a tokenizer's cached table, using `end_token` if it has no end token of its own."""
     own = getattr(tokenizer, "eos_token_id", None)
     end = end_token if own is None else own
     added = len(getattr(tokenizer, "get_added_vocab", dict)())
     was_added, tokens = _known.get(tokenizer, (0, None))
     if tokens is None or (was_added, tokens.end) != (added, end):
-        tokens = Tokens(tokenizer, end)
+        tokens = TokenTable(tokenizer, end)
         _known[tokenizer] = added, tokens
     return tokens

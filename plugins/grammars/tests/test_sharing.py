@@ -101,7 +101,7 @@ def test_a_passing_failure_of_the_child_is_not_remembered(settings, fault, monke
 
 
 def test_a_worker_starts_no_child(tokenizer, monkeypatch):
-    monkeypatch.delattr(llguidance_trial, "judge_apart")
+    monkeypatch.delattr(llguidance_trial, "compile_in_child")
     with already_checked():
         chain = samplers.parse('regex("unseen[0-9]", effort=1)')
     batch = Batch(tokenizer)
@@ -118,7 +118,7 @@ def test_a_servers_max_cost_sets_the_effort():
 
 
 def test_the_effort_bounds_the_time_to_compile(monkeypatch):
-    monkeypatch.setattr(llguidance_trial, "judge_apart", lambda *_: ("", None, 0.03))
+    monkeypatch.setattr(llguidance_trial, "compile_in_child", lambda *_: ("", None, 0.03))
     with pytest.raises(SamplerError, match="takes 30 ms to compile, and effort=1 allows 25"):
         admit('regex("slow")')
     assert admit('regex("slow")', max_cost=200).has_grammar

@@ -1,4 +1,4 @@
-"""How each tool reads flat settings. `Dialect` explains the fields."""
+"""Describes how each tool reads flat settings. `Dialect` explains the fields."""
 
 import dataclasses
 

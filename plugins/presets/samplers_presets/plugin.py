@@ -1,4 +1,4 @@
-"""The entry point. It is imported whenever samplers is used, so the tables load on demand."""
+"""Registers the dialects and forms. It is always imported, so their tables load on demand."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Where records go. Only the operator switches a destination on; a chain cannot."""
+"""Sends records to memory, a logger or a file. Only the operator can switch these on."""
 
 import contextlib
 import functools
@@ -64,7 +64,7 @@ def send(records: Sequence[Record]) -> None:
 
 
 def _shared() -> dict[str, Callable[[Sequence[Record]], None]]:
-    """The destinations that are on, of those which every rank would write to."""
+    """Return the logger and file destinations that are on, or none if this is not rank 0."""
     found: dict[str, Callable[[Sequence[Record]], None]] = {}
     if _log.isEnabledFor(logging.DEBUG):
         found[f"a handler of the logger {_log.name}"] = _to_log
@@ -79,7 +79,7 @@ def _to_log(records: Sequence[Record]) -> None:
 
 
 def _line(record: Record) -> str:
-    """`repr` escapes the control characters."""
+    """Return a record as one log line, with control characters escaped by `repr`."""
     start = f"request {record.request!r}, position {record.position}"
     if isinstance(record, SequenceRecord):
         more, text = "..." * (record.position > _SHOWN), spelling.join(record.pieces[-_SHOWN:])

@@ -1,4 +1,4 @@
-"""Trace files: a record on each line, as JSON, each with the version of the format.
+"""Reads and writes trace files, which have one versioned JSON record on each line.
 
 Several processes may add to one file, so there is no header. A sequence leaves out what the
 request's previous one had, or a file would grow with the square of the length.
@@ -74,7 +74,7 @@ def _size(record: SequenceRecord) -> int:
 
 
 class Appender:
-    """Opens the file for each write, so that it may be rotated or deleted at any time."""
+    """Appends records to a file, reopening it each time so that it can be rotated or deleted."""
 
     def __init__(self, path: str) -> None:
         self._path, self._encoder = os.path.abspath(path), _Encoder()
@@ -95,7 +95,7 @@ class Appender:
 
 
 def _ends_of(file: Any) -> tuple[bytes, bytes]:
-    """Enough of its start to have a record's request and time, and its last byte."""
+    """Return the file's start, up to its first record's request and time, and its last byte."""
     if not os.fstat(file.fileno()).st_size:
         return b"", b"\n"
     file.seek(0)
@@ -110,12 +110,12 @@ def write(path: _Path, records: Iterable[Record]) -> None:
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
-    """A pipe that nobody reads must not stop the generation."""
+    """Open a file without blocking, so that an unread pipe cannot stall generation."""
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0), _PRIVATE)
 
 
 def read(path: _Path) -> Iterator[Record | None]:
-    """None for each line that was cut off or damaged."""
+    """Yield a file's records, and None for each line that is cut off or damaged."""
     last: dict[str, SequenceRecord] = {}
     lines = ours = 0
     with open(path, "rb") as file:
@@ -135,7 +135,7 @@ def read(path: _Path) -> Iterator[Record | None]:
 
 
 def _records(fields: Any, last: dict[str, SequenceRecord]) -> list[Record]:
-    """Empty for a kind that a later release has added."""
+    """Return a line's record in a list, which is empty for a kind from a later release."""
     if fields["format"] > FORMAT:
         raise SamplerError(
             f"The trace has format {quote(fields['format'])}, and this release reads up to "
@@ -165,6 +165,6 @@ def _completed(record: SequenceRecord, last: SequenceRecord, fields: Any) -> Seq
 
 @functools.cache
 def _checker(kind: str) -> pydantic.TypeAdapter[Any]:
-    """In a tuple, since a dataclass by itself takes no configuration."""
+    """Return a validator for a 1-tuple of this record, as a bare dataclass takes no config."""
     config = pydantic.ConfigDict(allow_inf_nan=False)
     return pydantic.TypeAdapter(tuple[_KINDS[kind]], config=config)  # type: ignore[valid-type]

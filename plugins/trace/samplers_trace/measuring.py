@@ -19,7 +19,7 @@ _prompts = weakref.WeakKeyDictionary()
 
 
 class Point(NamedTuple):
-    """Where a `log_logits` stands."""
+    """The position of a `log_logits` in its chain."""
 
     top: int
     after: str
@@ -70,7 +70,7 @@ def logits_records(view: View, logits: Snapshots, points: Sequence[Point]) -> li
 
 
 def sequence_records(view: View) -> list[SequenceRecord]:
-    """None in a hook that is shown no tokens."""
+    """Return the row's sequence record in a list, which is empty if the engine hides tokens."""
     (prompt, output), request = map(tuple, view.tokens()), view.request
     if len(output) != view.position:
         return []
@@ -95,7 +95,7 @@ def sequence_records(view: View) -> list[SequenceRecord]:
 def _ranked(
     view: View, x: Array, p: Array, tops: list[int], drawn: Array
 ) -> list[tuple[tuple[Candidate, ...], tuple[Candidate, ...]]]:
-    """For each row: its leaders, and how the other rows' leaders and the drawn token fare in it."""
+    """Return each row's top tokens, and its figures for other rows' and for the drawn token."""
     xp = view.xp
     tokens = sorted({*_leaders(xp, x, max(tops)).flat, *drawn.tolist()} - {-1})
     places, texts = xp.upload(np.array(tokens)), spelling.of(view.request.vocabulary, tokens)
@@ -118,7 +118,7 @@ def _ranked(
 
 
 def _leaders(xp: Ops, x: Array, count: int) -> Array:
-    """On the host, the ids of each row's `count` best tokens, found without sorting the row."""
+    """Return the ids of each row's `count` best tokens on the host, without sorting the row."""
     vocab = x.shape[1]
     count = min(count, vocab)
     edge, ids = xp.largest(x, count)[:, -1:], xp.astype(xp.arange(vocab), "int32")
@@ -127,7 +127,7 @@ def _leaders(xp: Ops, x: Array, count: int) -> Array:
 
 
 def _rounded(value: float) -> float:
-    """Further digits are float32's noise, and would fill half of a file."""
+    """Round to six digits. The rest is float32 noise, and would double a file's size."""
     return float(f"{max(value, 0.0):.6g}")
 
 

@@ -1,4 +1,4 @@
-"""The entry point. It is imported whenever samplers is used."""
+"""Registers the loggers and their commands. It is imported whenever samplers is used."""
 
 from collections.abc import Callable
 

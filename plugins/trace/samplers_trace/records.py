@@ -1,4 +1,4 @@
-"""What the loggers record."""
+"""Defines the records that the loggers write."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -82,12 +82,12 @@ class SequenceRecord(Record):
 
     @property
     def text(self) -> str:
-        """The output so far."""
+        """Return the output so far."""
         return spelling.join(self.pieces)
 
 
 def shared_length(one: SequenceRecord, other: SequenceRecord) -> int:
-    """How many tokens both begin with."""
+    """Return the length of the two sequences' common prefix."""
     most = min(len(one.tokens), len(other.tokens))
     if one.tokens[:most] == other.tokens[:most]:
         return most

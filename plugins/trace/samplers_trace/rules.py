@@ -1,4 +1,4 @@
-"""The two loggers."""
+"""Defines the samplers `log_logits` and `log_sequence`."""
 
 import weakref
 from collections.abc import Mapping
@@ -56,7 +56,7 @@ def _is_logger(sampler: Sampler) -> bool:
 
 
 class _Logger(Observer):
-    """Serves both rules, so that a row's sequence always comes just before its logits."""
+    """Writes the records of both loggers, so that a row's sequence precedes its logits."""
 
     def is_on(self) -> bool:
         return destinations.any_is_on()
@@ -80,7 +80,7 @@ _LOGGER = _Logger()
 
 
 def _points(request: Any, are_masked: tuple[bool, ...]) -> list[measuring.Point]:
-    """Each `log_logits`, with the samplers in the order in which they act."""
+    """Return the position of each `log_logits`, with the samplers in running order."""
     chain = request.chain
     grammar = [sampler for sampler in chain if Chain(sampler).has_grammar]
     left = len(without_loggers(chain))

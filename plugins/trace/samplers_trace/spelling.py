@@ -1,4 +1,4 @@
-"""The text of single tokens, readable even where a token is only part of a character."""
+"""Decodes single tokens to readable text, even those that are only part of a character."""
 
 import re
 import weakref

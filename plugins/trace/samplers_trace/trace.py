@@ -1,4 +1,4 @@
-"""`Trace`: records by request and position."""
+"""Defines `Trace`, which holds records by request and position."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from samplers_trace.records import LogitsRecord, Record, SequenceRecord, shared_
 
 
 class Trace:
-    """Where an engine runs a position again, it drops what it had from there on."""
+    """The loggers' records, by request and position.
+
+    If an engine runs a position again, the earlier records from that position on are dropped.
+    """
 
     def __init__(self) -> None:
         self._requests: dict[str, _Request] = {}
@@ -36,16 +39,16 @@ class Trace:
 
     @property
     def requests(self) -> list[str]:
-        """Their names, in the order of their first records."""
+        """Return the requests' names, in the order of their first records."""
         return list(self._requests)
 
     def logits(self, request: str) -> dict[int, list[LogitsRecord]]:
-        """By position, in order: a record for each `log_logits` of the chain."""
+        """Return a request's records by position, with one for each `log_logits` of the chain."""
         steps = self._known(request).steps.items()
         return {position: [points[n] for n in sorted(points)] for position, points in steps}
 
     def sequence(self, request: str) -> SequenceRecord | None:
-        """The last record of `log_sequence`, which has all that the earlier ones had."""
+        """Return the last record of `log_sequence`, which includes all the earlier ones' tokens."""
         return self._known(request).sequence
 
     def __iter__(self) -> Iterator[Record]:
@@ -105,6 +108,6 @@ class _Request:
             self._branches.clear()
 
     def _drop_beyond(self, position: int) -> None:
-        """What lies there is of another text."""
+        """Drop the steps after `position`, which belong to a discarded continuation."""
         while self.steps and next(reversed(self.steps)) > position:
             self.steps.popitem()

@@ -1,4 +1,4 @@
-"""The `samplers detect` command."""
+"""Implements `samplers detect`."""
 
 import argparse
 import dataclasses

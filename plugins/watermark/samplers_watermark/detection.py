@@ -31,7 +31,7 @@ class Detection:
 
     @property
     def is_marked(self) -> bool:
-        """Whether the p-value is at most 0.01."""
+        """Return whether the p-value is at most 0.01."""
         return self.verdict == "marked"
 
 

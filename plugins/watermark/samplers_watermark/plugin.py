@@ -1,4 +1,4 @@
-"""The entry point. It is imported whenever samplers is used."""
+"""Registers `watermark` and `samplers detect`. It is imported whenever samplers is used."""
 
 from collections.abc import Callable
 

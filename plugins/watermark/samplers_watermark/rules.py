@@ -1,4 +1,4 @@
-"""The `watermark` sampler."""
+"""Defines the `watermark` sampler."""
 
 import functools
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""What a grammar engine must offer. Each module beside this one has an `ENGINE`."""
+"""Defines the interface of a grammar engine. Each engine's module exports an `ENGINE`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from samplers import SamplerError
 from samplers.toolkit import extras
 
 if TYPE_CHECKING:
-    from samplers_grammars.tokens import Tokens
+    from samplers_grammars.tokens import TokenTable
 
 DEFAULT = "llguidance"
 LONG_CHOICE = "long_choice"  # which no argument names
@@ -36,7 +36,7 @@ class Source(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The bytes that it takes in a cache."""
+        """Return the bytes that the source takes in a cache."""
         return sys.getsizeof(self.text)
 
 
@@ -49,14 +49,14 @@ class Matcher(abc.ABC):
 
     @abc.abstractmethod
     def back(self, count: int) -> bool:
-        """Give back the last `count` tokens. After False, the matcher is replaced by a new one."""
+        """Roll back `count` tokens. Return False if the matcher must be replaced instead."""
 
     @classmethod
     @abc.abstractmethod
     def fill(cls, matchers: Mapping[int, Any], masks: NDArray[np.int32]) -> dict[int, Exception]:
         """Overwrite the mask in each matcher's row, and return the faults by row.
 
-        `Tokens.end` is allowed exactly when the text is complete, and no other special token is.
+        `TokenTable.end` is allowed exactly when the text is complete. No other special token is.
         If it raises, each row is tried alone.
         """
 
@@ -65,13 +65,13 @@ class Matcher(abc.ABC):
 
 
 class Engine(NamedTuple):
-    """Both functions refuse by `SamplerError`."""
+    """A grammar engine's entry points. Both raise `SamplerError` to refuse a source."""
 
     # It is called with no tokenizer when a rule is built. It returns the seconds that the source
     # takes to compile, if it has measured them, and otherwise 0.
     check: Callable[[Source], float]
     # It returns a maker of new matchers, and a bound on the bytes that the maker will hold.
-    compile: Callable[[Source, Tokens], tuple[Callable[[], Matcher], int]]
+    compile: Callable[[Source, TokenTable], tuple[Callable[[], Matcher], int]]
 
 
 def find(name: str | None) -> Engine:

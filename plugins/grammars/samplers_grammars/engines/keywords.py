@@ -1,4 +1,4 @@
-"""What outlines and LMFE may be handed of a schema. Both pass over what they do not know.
+"""Reduces a schema to what outlines or LMFE enforces, since both ignore unknown keywords.
 
 An engine gets a copy with one type to a schema, no `$ref` and no keyword that is not on its list.
 """
@@ -25,7 +25,10 @@ _MOST_DEPTH, _MOST_TEXT = 32, 200_000
 
 
 class Keywords(NamedTuple):
-    """One engine's list. `enum`, `const`, `anyOf`, `$ref` and an `allOf` of one are on all."""
+    """The keywords that one engine enforces.
+
+    All engines also take `enum`, `const`, `anyOf`, `$ref` and an `allOf` of one.
+    """
 
     engine: str
     by_type: dict[str, set[str]]
@@ -48,7 +51,7 @@ class Keywords(NamedTuple):
         ) from None
 
     def pattern(self, text: str, path: str | None = None) -> patterns.Either:
-        """With a `path`, it is for the inside of a JSON string."""
+        """Return the parsed pattern. With a `path`, it matches the inside of a JSON string."""
         try:
             return patterns.read(text, _ESCAPED if path else ())
         except SamplerError as error:
@@ -56,7 +59,10 @@ class Keywords(NamedTuple):
 
 
 class Copier:
-    """`copies` is how often the engine will write out the schema at hand."""
+    """Copies a schema for one engine, and refuses what that engine would not enforce.
+
+    The argument `copies` is how often the engine will expand the current subschema.
+    """
 
     def __init__(self, keywords: Keywords, text: str) -> None:
         self.patterns: dict[str, tuple[str, patterns.Either]] = {}  # by spelling, with the path
@@ -126,7 +132,10 @@ class Copier:
         ]
 
     def _apart(self, options: list[dict[str, Any]], path: str) -> list[dict[str, Any]]:
-        """LMFE's branches share one stack, so a value's first character must choose the branch."""
+        """Return the branches of an `anyOf`, or refuse them if the engine would confuse them.
+
+        LMFE's branches share one stack, so a value's first character must choose the branch.
+        """
         if not self._keywords.unrolls:
             kinds = [option["type"].replace("integer", "number") for option in options]
             if len(set(kinds)) < len(kinds):

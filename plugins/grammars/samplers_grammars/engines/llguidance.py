@@ -1,4 +1,4 @@
-"""llguidance. It raises nothing: a matcher that has failed only looks finished."""
+"""Adapts llguidance, whose matchers never raise: one that has failed only looks finished."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from samplers_grammars.engines import Engine, Matcher, Source, llguidance_trial
 from samplers_grammars.schema_keywords import CONSTRAINTS
 from samplers_grammars.schema_pruning import pruned
 from samplers_grammars.schema_walk import Keys, places, refusal
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 # No other bound on whitespace holds in every release.
 _SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -76,13 +76,16 @@ class _Matcher(Matcher):
 
 @functools.cache
 def _threads(process: int) -> llguidance.LLExecutor:
-    """By process, since a child has none of its parent's."""
+    """Return the thread pool of this process. A forked child cannot use its parent's."""
     return llguidance.LLExecutor()
 
 
 @functools.cache
 def _options() -> dict[str, Any]:
-    """With no escapes by number, if the release can: by one, a key passes as another."""
+    """Return llguidance's JSON options, without numeric escapes if the release allows it.
+
+    With such an escape, an undeclared key could spell a declared one.
+    """
     options = {**_SPACING, "json_allowed_escapes": 'nrbtf"\\'}
     trial = json.dumps({"grammars": [{"json_schema": {"x-guidance": options}}]})
     return dict(_SPACING if LLMatcher.validate_grammar(trial) else options)
@@ -142,18 +145,20 @@ def _check(source: Source) -> float:
     schema = pruned(source.text) if source.kind == "json_schema" else None
     _check_enforced(schema)
     is_quick = source.kind == "json_schema" and len(source.text) <= _SMALL and _is_plain(schema)
-    spots = [(*keys, word) for keys, inner in _objects(schema) for word in inner]
-    judge = llguidance_trial.judge if is_quick else llguidance_trial.judge_apart
+    keyword_paths = [(*keys, word) for keys, inner in _objects(schema) for word in inner]
+    trial = llguidance_trial.compile_here if is_quick else llguidance_trial.compile_in_child
     try:
-        error, spot, seconds = judge(_grammar(source), spots)
+        error, keyword_path, seconds = trial(_grammar(source), keyword_paths)
     except OSError as fault:
         raise PassingError(f"no process could try the grammar ({fault}). Try again.") from None
     # Its advice to approximate is for an option that no schema may set here.
     error = re.sub(
         r"Enable 'coerce_one_of'.*", "Use anyOf, or branches that cannot overlap.", error
     )
-    if error and spot:
-        raise refusal(tuple(spot[:-1]), spot[-1], f"is refused by {_refusal(error)}")
+    if error and keyword_path:
+        raise refusal(
+            tuple(keyword_path[:-1]), keyword_path[-1], f"is refused by {_refusal(error)}"
+        )
     if error:
         raise _refusal(error)
     return seconds
@@ -164,7 +169,7 @@ def _objects(schema: Any) -> list[tuple[Keys, dict[str, Any]]]:
 
 
 def _is_plain(schema: Any) -> bool:
-    """Whether it has no pattern and nothing to intersect, so that its size bounds its cost."""
+    """Return whether the schema has no pattern or intersection, so its size bounds its cost."""
     for _, inner in _objects(schema):
         words = inner.keys() & CONSTRAINTS
         if words & _COSTLY or (words & {"$ref", "anyOf", "format"} and len(words - {"type"}) > 1):
@@ -198,7 +203,7 @@ def _has_long_integer(value: Any) -> bool:
     return isinstance(value, int) and abs(value) > 2**53
 
 
-def _shown_as_text(source: Source, tokens: Tokens) -> frozenset[int]:
+def _shown_as_text(source: Source, tokens: TokenTable) -> frozenset[int]:
     """Return the added tokens that may stand for their names in this source.
 
     There are only three answers for a tokenizer, since each takes a table of the vocabulary.
@@ -217,7 +222,7 @@ def _shown_as_text(source: Source, tokens: Tokens) -> frozenset[int]:
     return tokens.markers if is_named else frozenset()
 
 
-def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
+def _compile(source: Source, tokens: TokenTable) -> tuple[Callable[[], Matcher], int]:
     shown, effort = _shown_as_text(source, tokens), source.effort or _FULL_EFFORT
     if source.kind == "lark":
         source = source._replace(text=lark_text.with_token_ids(source.text, tokens.ids_by_name))

@@ -36,33 +36,37 @@ _HINTS = {
     "too large": "allOf anyOf oneOf",
 }
 
-Spot = Any  # the keys that lead to a keyword in a schema, and then the keyword
+KeywordPath = Any  # the keys that lead to a keyword in a schema, and then the keyword
 # llguidance's error or "", the keyword that causes it, and the seconds that compiling took.
-Verdict = tuple[str, Spot | None, float]
+TrialResult = tuple[str, KeywordPath | None, float]
 
 
-def judge(grammar: str, spots: list[Spot]) -> Verdict:
-    """Try a grammar that is known to be harmless, in this process."""
+def compile_here(grammar: str, keyword_paths: list[KeywordPath]) -> TrialResult:
+    """Compile a grammar that is known to be harmless, in this process."""
     start = time.thread_time()
     error = LLMatcher.validate_grammar(grammar)
-    return error, _blame(grammar, spots, error) if error else None, time.thread_time() - start
+    return (
+        error,
+        _blame(grammar, keyword_paths, error) if error else None,
+        time.thread_time() - start,
+    )
 
 
-def judge_apart(grammar: str, spots: list[Spot]) -> Verdict:
-    """Try a grammar in a child process. Raise `OSError` if the fault is not the grammar's."""
+def compile_in_child(grammar: str, keyword_paths: list[KeywordPath]) -> TrialResult:
+    """Compile a grammar in a child process. Raise `OSError` if the fault is not the grammar's."""
     import subprocess  # which the child does not need
 
     folder = os.path.dirname(llguidance.__path__[0])
     # Without `site`, Python starts in a few milliseconds.
     command = [sys.executable, "-I", "-S", "-c", _START, folder, __file__]
-    request = json.dumps([grammar, spots]).encode()
+    request = json.dumps([grammar, keyword_paths]).encode()
     try:
         child = subprocess.run(command, input=request, capture_output=True, timeout=_PATIENCE)
     except subprocess.TimeoutExpired:
         raise TimeoutError("it got no time on a CPU") from None
     if child.stdout:
-        error, spot, seconds = json.loads(child.stdout.splitlines()[-1])
-        return error, spot, seconds
+        error, keyword_path, seconds = json.loads(child.stdout.splitlines()[-1])
+        return error, keyword_path, seconds
     if child.returncode == -signal.SIGPROF:
         return f"it takes over {SECONDS} s to compile. Make it smaller or simpler.", None, SECONDS
     if -child.returncode in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT):
@@ -70,13 +74,18 @@ def judge_apart(grammar: str, spots: list[Spot]) -> Verdict:
     raise OSError(f"status {child.returncode}; {child.stderr.decode(errors='replace')[-200:]}")
 
 
-def _blame(grammar: str, spots: list[Spot], error: str) -> Spot | None:
-    """Errors give no path. Take away the keywords that one hints at, until it changes."""
+def _blame(grammar: str, keyword_paths: list[KeywordPath], error: str) -> KeywordPath | None:
+    """Return the keyword that caused an error, or None if it cannot be found.
+
+    Errors give no path, so this removes the keywords that one hints at until the error changes.
+    """
     error = error.partition("while processing")[0]
     words = set(re.findall(r"[$\w]+", error))
     for hint, keywords in _HINTS.items():
         words.update(keywords.split() if hint in error.lower() else ())
-    suspects = [spot for spot in reversed(spots) if spot[-1] in words]  # inner ones first
+    suspects = [
+        keyword_path for keyword_path in reversed(keyword_paths) if keyword_path[-1] in words
+    ]  # inner ones first
 
     def is_mended(last: int) -> bool:
         whole = json.loads(grammar)
@@ -91,7 +100,7 @@ def _blame(grammar: str, spots: list[Spot], error: str) -> Spot | None:
     return suspects[found] if found < len(suspects) else None
 
 
-def _try(grammar: str, spots: list[Spot]) -> None:
+def _try(grammar: str, keyword_paths: list[KeywordPath]) -> None:
     tokenizer = llguidance.LLTokenizer("byte")
     LLMatcher(tokenizer, _WARM_UP, log_level=0)  # so that loading the code is not timed
     start = time.thread_time()
@@ -106,7 +115,7 @@ def _try(grammar: str, spots: list[Spot]) -> None:
     error = LLMatcher.validate_grammar(grammar) if matcher.is_error() else ""
     print(json.dumps([error, None, seconds]), flush=True)  # in case blaming runs out of time
     if error:
-        print(json.dumps([error, _blame(grammar, spots, error), seconds]), flush=True)
+        print(json.dumps([error, _blame(grammar, keyword_paths, error), seconds]), flush=True)
 
 
 def _main() -> None:

@@ -1,4 +1,4 @@
-"""LM Format Enforcer. Its parsers read one character at a time, in Python."""
+"""Adapts LM Format Enforcer, whose parsers read one character at a time, in Python."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from samplers_grammars.engines.faults import refusing
 from samplers_grammars.engines.keywords import Copier, Keywords
 from samplers_grammars.engines.lmfe_json import SPACE, StrictJson
 from samplers_grammars.engines.lmfe_tokens import OTHER, Reader, State, Trees
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 _KEYWORDS = Keywords(
     "lmfe",
@@ -90,7 +90,7 @@ class _Matcher(Matcher):
         return {}
 
 
-def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
+def _compile(source: Source, tokens: TokenTable) -> tuple[Callable[[], Matcher], int]:
     with refusing("lmfe"):
         parser, named = (_for_regex if source.kind == "regex" else _for_schema)(source.text)
     reader = Reader(tokens.table(Trees), named)
@@ -126,7 +126,10 @@ def _regex_parsers(found: Mapping[str, tuple[str | None, patterns.Either]]) -> d
 
 
 def _configure(regex_parsers: list[Any], text: str) -> tuple[Any, frozenset[str]]:
-    """With the characters that the grammar tells apart. No LMFE_ variable has any say."""
+    """Configure the parsers, and return the config and the characters that they tell apart.
+
+    The LMFE_ environment variables have no effect.
+    """
     symbols = (symbol for parser in regex_parsers for symbol in parser.context.pattern.alphabet)
     named = frozenset([*map(chr, range(0x80)), *text, *(s for s in symbols if isinstance(s, str))])
     config = CharacterLevelParserConfig(

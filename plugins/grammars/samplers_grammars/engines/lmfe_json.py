@@ -1,4 +1,4 @@
-"""Holds LMFE's parser to JSON. Left alone it allows `{"a":1,}`, `1.e5` and raw tabs in strings."""
+"""Restricts LMFE's parser to valid JSON. It would allow `{"a":1,}`, `1.e5` and raw tabs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _CONTROLS = frozenset(map(chr, range(0x20)))
 
 
 class StrictJson:
-    """Has the methods of LMFE's parsers. The only spacing is one optional space after , or :"""
+    """Wraps an LMFE parser to allow only valid JSON, with an optional space after , or :"""
 
     def __init__(
         self, parser: Any, last: str = "", in_string: bool = False, in_escape: bool = False
@@ -53,6 +53,6 @@ class StrictJson:
         return None
 
     def shortcut_key(self) -> tuple[str, int, int, int] | None:
-        """In free text: a name, and the length so far, at least and at most."""
+        """Return LMFE's key inside a free string: a name, the length so far, and its bounds."""
         has_room = self._in_string and "\\" in self._allowed  # LMFE takes a limit of 0 for none
         return self._parser.shortcut_key() if has_room else None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 # A parser lists the characters that it allows. This one stands for all that it never names.
 OTHER = "\ud800"
@@ -36,9 +36,9 @@ class _Node(NamedTuple):
 
 
 class Trees:
-    """A vocabulary by prefix. A *plain* token is whole characters that JSON need not escape."""
+    """Prefix trees of a vocabulary. A *plain* token is whole characters that need no escape."""
 
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: TokenTable) -> None:
         self.end, self.every, self.not_plain = tokens.end, _Node([], {}), _Node([], {})
         self.plain_lengths = np.zeros(32 * tokens.words, np.int64)
         for spelling, ids in tokens.by_spelling().items():
@@ -92,7 +92,7 @@ class Reader:
 
 
 def _count_endings(begun: bytes) -> int:
-    """How many characters start with these bytes in UTF-8."""
+    """Return how many characters start with these bytes in UTF-8."""
     first = begun[0]
     if not 0xC2 <= first <= 0xF4:
         return 0

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 from samplers.toolkit import BoundedCache
 from samplers_grammars.engines import Engine, Matcher, Source
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 _MASK_BYTES = 8 * 2**20  # of the masks that one choice keeps
 _BYTES_PER_OPTION = 48  # beside its text
 
 
 class _Options:
-    def __init__(self, texts: list[str], tokens: Tokens) -> None:
+    def __init__(self, texts: list[str], tokens: TokenTable) -> None:
         self.tokens, self._sorted = tokens, sorted({text.encode() for text in texts})
         self._by_spelling, self._spellings = tokens.table(_vocabulary)
         self._masks: BoundedCache[NDArray[np.int32]] = BoundedCache(_MASK_BYTES)
@@ -61,7 +61,7 @@ def _starts_any(start: bytes, in_order: list[bytes]) -> bool:
     return at < len(in_order) and in_order[at].startswith(start)
 
 
-def _vocabulary(tokens: Tokens) -> tuple[dict[bytes, list[int]], list[bytes]]:
+def _vocabulary(tokens: TokenTable) -> tuple[dict[bytes, list[int]], list[bytes]]:
     by_spelling = tokens.by_spelling()
     for token in tokens.markers:
         by_spelling.setdefault(tokens.spellings[token], []).append(token)
@@ -90,7 +90,7 @@ class _Matcher(Matcher):
         return {}
 
 
-def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
+def _compile(source: Source, tokens: TokenTable) -> tuple[Callable[[], Matcher], int]:
     texts = json.loads(source.text)
     size = len(source.text.encode()) + _BYTES_PER_OPTION * len(texts) + _MASK_BYTES
     return functools.partial(_Matcher, _Options(texts, tokens)), size

@@ -1,4 +1,4 @@
-"""outlines-core. It makes one pattern of a schema, and lists each state's tokens in advance."""
+"""Adapts outlines-core, which turns a schema into a regex and lists each state's tokens."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from samplers_grammars.engines import Engine, Matcher, Source, pattern_cost, pat
 from samplers_grammars.engines.faults import refusing
 from samplers_grammars.engines.keywords import Copier, Keywords
 from samplers_grammars.schema_walk import subschemas
-from samplers_grammars.tokens import Tokens
+from samplers_grammars.tokens import TokenTable
 
 _KEYWORDS = Keywords(
     "outlines",
@@ -59,7 +59,7 @@ class _Matcher(Matcher):
         return {}
 
 
-def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int]:
+def _compile(source: Source, tokens: TokenTable) -> tuple[Callable[[], Matcher], int]:
     with refusing("outlines"):
         if source.kind == "regex":
             pattern = _KEYWORDS.pattern(source.text)
@@ -79,7 +79,10 @@ def _compile(source: Source, tokens: Tokens) -> tuple[Callable[[], Matcher], int
 
 
 def _costliest(source: Source) -> tuple[str, str | None]:
-    """A guess at what to cut: the largest count, or else the longest list or pattern."""
+    """Return the keyword that probably costs the most, and its path.
+
+    That is the largest count, or else the longest list or pattern.
+    """
     if source.kind == "regex":
         return "pattern", None
     sizes = [
@@ -92,7 +95,7 @@ def _costliest(source: Source) -> tuple[str, str | None]:
     return max(sizes, default=(0, "type", "$"))[1:]
 
 
-def _vocabulary(tokens: Tokens) -> Vocabulary:
+def _vocabulary(tokens: TokenTable) -> Vocabulary:
     return Vocabulary(tokens.end, tokens.by_spelling())
 
 

@@ -20,7 +20,10 @@ class Cost(NamedTuple):
 
 
 def measure(pattern: Either, most: int, wide_state: int = 1) -> Cost:
-    """It stops past `most` states. One that reads more than ASCII counts as `wide_state`."""
+    """Return the size of a pattern's automaton, and stop counting past `most` states.
+
+    A state that reads more than ASCII counts as `wide_state` states.
+    """
     places, states = _Places(), 0
     try:
         start = places.add(pattern, then=1)
@@ -44,7 +47,10 @@ def measure(pattern: Either, most: int, wide_state: int = 1) -> Cost:
 
 
 class _Places:
-    """Each character class of the unrolled pattern. A set of places is the bits of an integer."""
+    """The NFA positions of an unrolled pattern, one for each character class.
+
+    A set of positions is stored as the bits of an integer.
+    """
 
     def __init__(self) -> None:
         self.next = [0]  # by place; the first is the end of the pattern
@@ -63,7 +69,7 @@ class _Places:
             places ^= 1 << place
 
     def add(self, node: Chars | Repeat | Either, then: int) -> int:
-        """The places at which `node` can start, if the places `then` come after it."""
+        """Add `node` before the positions `then`, and return the positions where it can start."""
         self.spend(1)
         own = 1 << len(self.next)
         if isinstance(node, Chars):
@@ -92,7 +98,7 @@ class _Places:
         return start
 
     def letters(self) -> tuple[set[int], int]:
-        """For each kind of character the places that read it; and those that read beyond ASCII."""
+        """Return the positions that read each kind of character, and those beyond ASCII."""
         edges = sorted({e for spans in self.by_class for a, b in spans for e in (a, b + 1)})
         readers, wide = [0] * len(edges), 0
         for spans, places in self.by_class.items():

@@ -49,7 +49,7 @@ _NAMES = {
 
 
 def read(pattern: str, without: Spans = ()) -> Either:
-    """The pattern, to be matched as a whole, and with no character in `without`."""
+    """Parse a pattern that must match in full, leaving out the characters in `without`."""
     try:
         parsed = _parser.parse(pattern)
         if parsed.state.flags != re.UNICODE:
@@ -60,7 +60,7 @@ def read(pattern: str, without: Spans = ()) -> Either:
 
 
 def spell(node: Chars | Repeat | Either, space: str = " ") -> str:
-    """`space` is matched wherever a space is."""
+    """Return a parsed pattern as text, with `space` in place of each space."""
     if isinstance(node, Either):
         options = ("".join(spell(part, space) for part in option) for option in node.options)
         return f"(?:{'|'.join(options)})"
@@ -97,7 +97,7 @@ def _all_but(spans: Iterable[tuple[int, int]]) -> Spans:
 
 
 def _either(options: Any, without: Spans, is_first: bool = False, is_last: bool = False) -> Either:
-    """An anchor says nothing at either end of a whole match, and is refused elsewhere."""
+    """Convert alternatives, dropping anchors at either end and refusing them elsewhere."""
     result = Either([])
     for option in options:
         items = [(str(kind), value) for kind, value in option]

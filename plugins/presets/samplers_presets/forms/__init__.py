@@ -1,4 +1,4 @@
-"""The forms in which other tools keep settings. None of them runs or opens what the text names."""
+"""Reads other tools' preset formats, without running or opening anything that they name."""
 
 from samplers.toolkit.dialects import Form
 from samplers_presets.forms import command_line, ini, lmstudio, modelfile, pairs, tabbyapi

@@ -103,6 +103,6 @@ def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _bias(pair: Any) -> Any:
-    """JSON has no infinity, so LM Studio writes a ban as text."""
+    """Return a bias pair, with False for a ban, which LM Studio writes as "-inf"."""
     is_ban = isinstance(pair, list) and pair[1:] == ["-inf"]
     return [pair[0], False] if is_ban else pair

@@ -45,7 +45,7 @@ def _key(written: str) -> str:
 
 
 def _value(written: str) -> str | None:
-    """Leave a value as text: the reader of each setting decodes numbers and JSON lists."""
+    """Return a value as unquoted text, or None. Each setting decodes its own numbers and lists."""
     if written[0] in "\"'":
         return written[1:-1].replace("\\n", "\n").replace('\\"', '"')
     return None if written.lower() in ("none", "null") else written

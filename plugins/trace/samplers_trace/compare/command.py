@@ -1,4 +1,4 @@
-"""The options of `samplers compare`, their checks, and the order of its work."""
+"""Implements `samplers compare`: checks its options, generates, and writes the results."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""The figures of a comparison, and their spread. They go by tokens, so they suit any language."""
+"""Computes a comparison's metrics. They count tokens, so they suit any language."""
 
 import itertools
 import math
@@ -42,7 +42,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Metric:
-    """One figure. `of_text` is None for diversity, which belongs to a prompt's texts together."""
+    """One metric. `of_text` is None for diversity, which is computed over a prompt's texts."""
 
     key: str
     title: str
@@ -51,7 +51,7 @@ class Metric:
     of_text: Callable[[Text], float] | None = None
 
     def summary(self, by_prompt: Sequence[Sequence[Text]]) -> Summary:
-        """Sum up one chain's texts. Every text has the same weight, whatever its length."""
+        """Return the mean and deviations of one chain's texts, each weighted equally."""
         if self.of_text is None:
             rows = [[value] for value in map(diversity, by_prompt) if value is not None]
         else:

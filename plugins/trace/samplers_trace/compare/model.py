@@ -1,4 +1,4 @@
-"""A transformers model, as much of it as a batched decoding loop needs."""
+"""Wraps a transformers model for a batched decoding loop."""
 
 import functools
 import inspect
@@ -64,7 +64,7 @@ class Model:
             return kind.from_pretrained(self.name, trust_remote_code=False, **options)
 
     def _end_tokens(self) -> list[int]:
-        """Collect them from every file, since a chat model may name its own in only one."""
+        """Return the end tokens from every config file, since only one may name a chat model's."""
         try:
             settings = transformers.GenerationConfig.from_pretrained(self.name)
         except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""A comparison as one HTML page, which has no script and makes no request."""
+"""Renders a comparison as one HTML page, which has no script and makes no request."""
 
 import base64
 import hashlib

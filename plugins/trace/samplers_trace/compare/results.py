@@ -1,4 +1,4 @@
-"""What a comparison generated."""
+"""Holds the texts that a comparison generated."""
 
 from dataclasses import dataclass, field
 
@@ -27,13 +27,13 @@ class Comparison:
 
     @property
     def labels(self) -> list[str]:
-        """A short name for each chain: A to Z, then A2 to Z2 and so on."""
+        """Return a short name for each chain: A to Z, then A2 to Z2 and so on."""
         places = (divmod(number, 26) for number in range(len(self.chains)))
         return [chr(ord("A") + letter) + (str(lap + 1) if lap else "") for lap, letter in places]
 
     @property
     def size(self) -> str:
-        """The size of the run, in words."""
+        """Return the size of the run, in words."""
         counts = {"prompt": len(self.prompts), "seed": len(self.texts[0][0])}
         runs = " × ".join(f"{n} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
         return f"{runs}, at most {self.max_tokens} token{'s' * (self.max_tokens != 1)} each"

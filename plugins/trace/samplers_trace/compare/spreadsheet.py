@@ -1,4 +1,4 @@
-"""A comparison as CSV, with a row for each text."""
+"""Writes a comparison as CSV, with a row for each text."""
 
 import csv
 import re

@@ -1,4 +1,4 @@
-"""A comparison as lines of plain text."""
+"""Renders a comparison as lines of plain text."""
 
 from collections.abc import Iterator
 

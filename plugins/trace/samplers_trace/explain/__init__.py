@@ -1,1 +1,1 @@
-"""`samplers explain`: a trace, told token by token in a terminal or on a page."""
+"""`samplers explain` shows a trace token by token, in a terminal or as HTML."""

@@ -1,4 +1,4 @@
-"""`samplers explain`."""
+"""Implements `samplers explain`."""
 
 import argparse
 import dataclasses
@@ -112,7 +112,7 @@ def _generated(options: argparse.Namespace) -> Trace:
 
 
 def _with_loggers(chain: Chain) -> Chain:
-    """In the order in which the samplers act: a grammar comes first."""
+    """Return the chain in running order, grammar first, with loggers around each sampler."""
     samplers = sorted(without_loggers(chain), key=lambda sampler: not Chain(sampler).has_grammar)
     if len(samplers) > _MOST_SAMPLERS:
         raise SamplerError(
@@ -122,7 +122,10 @@ def _with_loggers(chain: Chain) -> Chain:
 
 
 def _add_last_token(trace: Trace, tokens: list[int]) -> None:
-    """No logger saw it. An engine that looks ahead has shown them all, and perhaps one more."""
+    """Add the final token to the trace, since no logger saw it.
+
+    An engine that looks ahead has already shown every token, and perhaps one more.
+    """
     for request in trace.requests:
         last, steps = trace.sequence(request), trace.logits(request)
         if last and (records := steps.get(len(tokens) - 1)):

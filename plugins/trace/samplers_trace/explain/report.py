@@ -1,4 +1,4 @@
-"""The HTML report: the files of `assets` and the stories as compact JSON, in one page.
+"""Builds the HTML report from the files in `assets` and the trace as compact JSON.
 
 `assets/data.js` reads what is packed here. Text from a model or a file is only ever in that JSON.
 """
@@ -22,7 +22,7 @@ _AS_BEFORE = 0  # in place of the probabilities of a stage
 
 
 def page(stories: Sequence[Story]) -> str:
-    """A page that makes no request, and whose policy forbids any."""
+    """Return a self-contained page, whose content security policy forbids any request."""
     style = _asset("report.css")
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     return string.Template(_asset("report.html")).substitute(
@@ -71,7 +71,7 @@ def _packed(stories: Sequence[Story]) -> dict[str, Any]:
 
 
 def _step(step: Step, partial: dict[int, Reading], tokens: _Table, loggers: _Table) -> list[Any]:
-    """The candidates are listed once, and each stage has their probabilities in that order."""
+    """Return a step for JSON: its candidates once, then each logger's probabilities for them."""
     texts = {one.token: one.text for record in step.records for one in candidates(record)}
     shares = [_shares(record, list(texts)) for record in step.records]
     stages = [
@@ -115,7 +115,7 @@ def _shares(record: LogitsRecord, tokens: Sequence[int]) -> list[float | None]:
 
 
 def _share(probability: float) -> float:
-    """Rounding must not make a likely token certain."""
+    """Round a probability, without letting a likely token become certain."""
     return 0.9999 if 0.9995 <= probability < 1 else _short(probability)
 
 

@@ -1,4 +1,4 @@
-"""One request of a trace, arranged for reading."""
+"""Arranges one request of a trace for display."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Step:
     records: list[LogitsRecord]  # none, if they were lost
 
     def pairs(self) -> Iterator[tuple[LogitsRecord | None, LogitsRecord]]:
-        """Each record, after that of the logger before it if there is one."""
+        """Return each record paired with the previous logger's, or with None."""
         by_point = {record.point: record for record in self.records}
         return ((by_point.get(record.point - 1), record) for record in self.records)
 
@@ -58,7 +58,7 @@ class Story:
 
     @property
     def chain(self) -> str:
-        """As far as the loggers saw it."""
+        """Return the chain's text, as far as the loggers saw it."""
         return " | ".join(summary.samplers for summary in self.summaries())
 
     def summaries(self) -> list[Summary]:
@@ -87,7 +87,7 @@ def story_of(trace: Trace, request: str) -> Story:
 
 
 def candidates(record: LogitsRecord) -> tuple[Candidate, ...]:
-    """Best first."""
+    """Return a record's candidates, best first."""
     return record.top + record.others
 
 
@@ -105,7 +105,7 @@ def stage_name(record: LogitsRecord) -> str:
 
 
 def _chosen(sequence: SequenceRecord) -> tuple[int, ...]:
-    """Without drafts, and without the padding of a row that ended before its batch did."""
+    """Return the output without drafts, or the padding of a row that ended early."""
     tokens = sequence.tokens[: max(len(sequence.tokens) - sequence.drafts, 0)]
     end = next((n + 1 for n, token in enumerate(tokens) if token in sequence.end_tokens), None)
     return tokens[:end] if end and len({*tokens[end:]}) <= 1 else tokens

@@ -1,4 +1,4 @@
-"""A story as lines of plain text. Whatever comes from a model or a file is escaped."""
+"""Renders a request's trace as plain text, escaping whatever comes from a model or a file."""
 
 from collections.abc import Iterator, Sequence
 
