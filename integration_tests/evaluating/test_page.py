@@ -11,10 +11,10 @@ pytest.importorskip("lm_eval", reason="lm-eval is not installed here; `ci/test l
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
+def page():
     names = {}
     with outside.visible(), pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("task"))
+        patch.chdir(ROOT)
         for block in blocks(ROOT / "docs" / "evaluating.md", "python"):
             exec(block, names)
         yield names
