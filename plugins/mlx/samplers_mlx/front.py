@@ -17,7 +17,7 @@ _INTEGERS = (
 
 
 class MlxFront(Front):
-    """The front of a server that was started with the command-line `options`."""
+    """Reads request bodies for a server that was started with the command-line `options`."""
 
     truncation = "top_p min_p top_k"
     routes = (*Front.routes, "/chat/completions")

@@ -14,7 +14,7 @@ _KEY = 0
 
 
 class Generation:
-    """`process` runs the chain, and `draw` only draws, at the position that `process` saw.
+    """Samples one sequence: `process` runs the chain, and `draw` then picks the token.
 
     It serves one sequence at a time, and starts afresh with the next.
     """
@@ -63,7 +63,7 @@ class Generation:
         return self._batch.process(logits.astype(mx.float32), history=self._history)
 
     def process_next(self, tokens: Any, logits: Any) -> Any:
-        """For a row of a batch, where nothing announces a new sequence."""
+        """Process a row of a batch, and refuse reuse, since nothing signals a new sequence."""
         if self._length and tokens.shape[0] != self._length + 1:
             raise SamplerError("These keywords have been used. Call insert_kwargs for each insert.")
         return self.process(tokens, logits)
@@ -89,7 +89,7 @@ class Generation:
 
 
 def seed_or_random(seed: int | None) -> int:
-    """From MLX's generator, so that `mx.random.seed` reproduces a run."""
+    """Return `seed`, or one from MLX's generator so that `mx.random.seed` reproduces a run."""
     if seed is not None:
         return seed
     high, low = map(int, mx.random.randint(0, 2**31 - 1, [2]))
@@ -97,7 +97,7 @@ def seed_or_random(seed: int | None) -> int:
 
 
 def as_ids(drawn: Any) -> Any:
-    """A row with no live token draws -1. The engine looks ids up unchecked, so give it 0."""
+    """Return ids for mlx-lm, which does not check them: a fully masked row's -1 becomes 0."""
     return mx.maximum(drawn, mx.array([0], drawn.dtype)).astype(mx.uint32)
 
 

@@ -1,4 +1,4 @@
-"""Keywords that make a chain the whole of sampling in mlx-lm's decoding loops."""
+"""Builds keywords that replace the sampling of mlx-lm's decoding loops with a chain."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ def generate_kwargs(
     end_tokens: EndTokens = None,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Keywords for `generate`, `stream_generate` and `generate_step`, one generation at a time.
+    """Return keywords for `generate`, `stream_generate` or `generate_step` that run `chain`.
+
+    They serve one generation at a time.
 
     `prompt` is the token ids of the whole context. History rules need it with a prompt cache or a
     draft model, where the engine shows only the end of it. `end_tokens` are the ids on which the
@@ -60,7 +62,7 @@ def insert_kwargs(
     seeds: Sequence[int | None] | None = None,
     end_tokens: EndTokens = None,
 ) -> dict[str, Any]:
-    """Keywords for one call of `BatchGenerator.insert`, with a chain and a seed for each prompt."""
+    """Return keywords for one `BatchGenerator.insert`, with a chain and a seed for each prompt."""
     if not isinstance(chains, list | tuple):
         raise SamplerError(
             f"chains must be a list with a chain for each prompt; got {chains!r:.80}."

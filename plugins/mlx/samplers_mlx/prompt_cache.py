@@ -8,14 +8,14 @@ from mlx_lm.models.cache import LRUPromptCache
 
 
 class PromptCache(LRUPromptCache):  # type: ignore[misc]
-    """Holds as many caches as the command-line `options` say."""
+    """Caches prompts, up to the number that the command-line `options` give."""
 
     def __init__(self, options: Any) -> None:
         super().__init__(options.prompt_cache_size)
         self._has_drafts = options.draft_model is not None
 
     def fetch_nearest_cache(self, model: Any, tokens: list[int]) -> tuple[Any, list[int]]:
-        """Leave at least one token to run. With none, mlx-lm's generation thread would raise."""
+        """Return the nearest cache and the remaining tokens. mlx-lm raises if none remain."""
         cache, rest = super().fetch_nearest_cache(model, tokens)
         if rest:
             return cache, rest

@@ -14,7 +14,7 @@ LAUNCHED = server.ModelDescription(model="default_model", draft="default_model",
 
 
 class Provider(server.ModelProvider):  # type: ignore[misc]
-    """The generation thread loads the model, and sets `has_tried` whether that works or not."""
+    """Loads the model in the generation thread, and sets `has_tried` on success or failure."""
 
     def __init__(self, options: Any) -> None:
         super().__init__(options)

@@ -20,7 +20,7 @@ _log = logging.getLogger("samplers")
 
 
 class Hooks(NamedTuple):
-    """What mlx-lm calls at each step of a request."""
+    """Holds the functions that mlx-lm calls at each step of a request."""
 
     sampler: Callable[[Any], Any]
     processors: list[Callable[[Any, Any], Any]]
@@ -52,7 +52,7 @@ def chain_hooks(generation: Generation, args: Any, width: int) -> Hooks:
 
 
 def _check_bias(biases: dict[int, float] | None, width: int) -> None:
-    """MLX would write outside the logits, unchecked."""
+    """Refuse a NaN bias, or a token id for which MLX would write outside the logits."""
     for token, bias in (biases or {}).items():
         if not 0 <= token < width or math.isnan(bias):
             raise SamplerError(

@@ -15,7 +15,7 @@ from samplers_mlx.request_hooks import chain_hooks, plain_hooks
 
 
 class Responses(server.ResponseGenerator):  # type: ignore[misc]
-    """Leaves each request's `Hooks` on its arguments, as `hooks`."""
+    """Checks each request, and stores its `Hooks` on its arguments as `hooks`."""
 
     def generate(self, request: Any, args: Any, progress_callback: Any = None) -> Any:
         stops = args.stop_words
@@ -30,7 +30,7 @@ class Responses(server.ResponseGenerator):  # type: ignore[misc]
         return super().generate(request, args, progress_callback)
 
     def _tokenize(self, tokenizer: Any, request: Any, args: Any) -> Any:
-        """Do all that can fail: only here does the batched path hand an error to its request."""
+        """Tokenize and build the hooks: the batched path reports errors only from here."""
         provider, tokenized = self.model_provider, super()._tokenize(tokenizer, request, args)
         prompt, _, _, state, _ = tokenized
         if not (isinstance(prompt, list) and prompt and all(type(t) is int for t in prompt)):

@@ -20,7 +20,7 @@ _NO_CHAIN: Any = ...  # None is a chain: the empty one
 def make_sampler(
     chain: ChainLike = _NO_CHAIN, *values: NoReturn, seed: int | None = None, **settings: NoReturn
 ) -> Callable[[Any], Any]:
-    """Takes the place of `mlx_lm.sample_utils.make_sampler`, for a chain that needs no tokens.
+    """Return a function for mlx-lm's `sampler=`, for a chain that reads no tokens.
 
     Its random stream goes on from one generation to the next. Make a new one to repeat a seed.
     """

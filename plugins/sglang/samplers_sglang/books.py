@@ -1,4 +1,4 @@
-"""The requests in a `Batch`, kept in step with SGLang's. Nothing here needs SGLang to import."""
+"""Bookkeeping that keeps a `Batch` in sync with SGLang's requests. It does not import SGLang."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from samplers_sglang.marks import END_TOKENS, IS_DRAWN, MARK
 
 _NO_CHAIN = None
 _KEY = operator.itemgetter(0)
-_LONGEST_RID = 64  # characters of it in a trace
+_MAX_RID_LENGTH = 64  # characters of it in a trace
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Entry:
-    """A request's key. Its output in the batch is `committed` tokens, and then `pending`."""
+    """Identifies a request. Its output in the batch is `committed` tokens, and then `pending`."""
 
     req: weakref.ref[Any]
     is_drawn: bool = False  # by us, which leaves SGLang only that token
@@ -32,7 +32,7 @@ class Entry:
     pending: list[int] = dataclasses.field(default_factory=list)
 
 
-class Books:
+class RequestTable:
     def __init__(
         self, tokenizer: Any, end_of_thought: str | None, markers: tuple[str, str] | None = None
     ) -> None:
@@ -41,11 +41,11 @@ class Books:
         self._batch.add(_NO_CHAIN, None)
         self._tokenizer = tokenizer
         self._entries: set[Entry] = set()
-        # A finaliser may run in the middle of a step, so it only leaves word.
+        # A finaliser may run in the middle of a step, so it only queues the entry.
         self._ended: collections.deque[Entry] = collections.deque()
 
     def warm_up(self, vocab: int, device: Any) -> None:
-        """Compile the kernels and take their scratch, so that no request waits for either."""
+        """Compile the kernels and reserve their memory, so that no request waits for either."""
         chains = warm_up_chains(self._tokenizer)
         for key, chain in enumerate(chains):
             self._batch.add(key, chain, prompt=[0], end_tokens=[0])
@@ -69,7 +69,7 @@ class Books:
             # The filler is random, and the same on every rank.
             seed=req.filler_seed if params.sampling_seed is None else params.sampling_seed,
             end_tokens=params.custom_params[END_TOKENS],
-            name=f"{req.rid!s:.{_LONGEST_RID}}-{new_name()[:4]}",  # a client may reuse its id
+            name=f"{req.rid!s:.{_MAX_RID_LENGTH}}-{new_name()[:4]}",  # a client may reuse its id
         )
         entry.is_drawn = params.custom_params[IS_DRAWN]
         self._entries.add(entry)
@@ -81,7 +81,7 @@ class Books:
             self._close(self._ended.popleft())
 
     def close_finished(self) -> None:
-        """Only while no step is under way: one may still have a row for a finished request."""
+        """Remove finished requests. Call it only between steps, which may still have their rows."""
         for entry in list(self._entries):
             if (req := entry.req()) is None or req.finished():
                 self._close(entry)
@@ -90,13 +90,13 @@ class Books:
     def step(
         self, logits: torch.Tensor, entries: Sequence[Entry | None], tails: Sequence[Sequence[int]]
     ) -> torch.Tensor:
-        """`tails` are the tokens that follow each row's `output_ids`.
+        """Run the chains on one step's logits. `tails` follow each row's `output_ids`.
 
         A request's rows are adjacent. The first has only what was sampled and has yet to be
         appended, and any others have drafts after that.
         """
         keys = [entry if entry in self._entries else _NO_CHAIN for entry in entries]
-        drafts = self._follow(keys, tails)
+        drafts = self._sync_tokens(keys, tails)
         drawn = [row for row, key in enumerate(keys) if key is not _NO_CHAIN and key.is_drawn]
         if not drawn:
             return self._batch.process(logits, keys, drafts=drafts)
@@ -110,7 +110,7 @@ class Books:
         rows = to_device(logits, drawn)
         return force(tokens[rows], logits, rows)
 
-    def _follow(
+    def _sync_tokens(
         self, keys: list[Entry | None], tails: Sequence[Sequence[int]]
     ) -> list[Sequence[int]] | None:
         """Give the batch each request's new tokens, and return the rows' drafts, if any."""
@@ -132,7 +132,7 @@ class Books:
     def _new_tokens(self, entry: Entry, pending: list[int]) -> list[int]:
         """Return the tokens that the batch lacks, after taking back any that SGLang has dropped.
 
-        A call is not a token: it may be for a chunk of the prompt, or after a retraction.
+        A call may bring no new token: it may be for a chunk of the prompt, or follow a retraction.
         """
         output = entry.req().output_ids  # type: ignore[union-attr]
         kept = min(entry.committed, len(output))

@@ -1,4 +1,4 @@
-"""In SGLang's front: turns what a request says of sampling into a chain, or refuses it.
+"""Turns a request's sampling parameters into a chain, or refuses it, in SGLang's front end.
 
 The OpenAI routes are read as HTTP. Every request then passes `take_in`, whatever its route.
 """
@@ -42,7 +42,10 @@ def start(_: None, manager: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def take_in(request: Any, manager: Any, given: Any, *args: Any, **kwargs: Any) -> None:
-    """`given` is what the client sent, and `request` is what goes on to the schedulers."""
+    """Put the chain into a tokenized request.
+
+    `given` is what the client sent, and `request` is what goes on to the schedulers.
+    """
     if hasattr(request, "custom_logit_processor"):  # or it asks for an embedding
         raw = {**(manager.preferred_sampling_params or {}), **given.sampling_params}
         _fronts[manager].take_in(request, raw)
@@ -77,7 +80,10 @@ class SglangFront(Front):
         return {} if path.endswith(_PLAIN_ROUTE) else self.model_fields
 
     def takes_default(self, body: Body) -> bool:
-        """Any cut spoils a score, and a client's own processor leaves no room for a chain."""
+        """Return whether the default chain applies to this body.
+
+        Any cut spoils a score, and a client's own processor leaves no room for a chain.
+        """
         logprobs = body.get("logprobs")  # on the plain route it is a count, and 0 asks too
         is_scoring = not (logprobs is None or logprobs is False) or body.get("max_tokens") == 0
         is_barred = any(map(body.get, _OBSTACLE_FIELDS)) or _is_marked(body) or _obstacle_here()
@@ -139,7 +145,7 @@ class SglangFront(Front):
 
 
 def _is_drawn(chain: Chain, request: Any) -> bool:
-    """Whether we draw the request's tokens, which is faster than leaving that to SGLang.
+    """Return whether we sample the request's tokens, which is faster than leaving it to SGLang.
 
     Log-probabilities need the whole row. In deterministic mode SGLang has a fixed seed for a
     request without one.
@@ -150,7 +156,10 @@ def _is_drawn(chain: Chain, request: Any) -> bool:
 
 
 def _takes_default(request: Any) -> bool:
-    """Penalties and the like spoil the repeats that JSON needs, and any cut spoils a score."""
+    """Return whether the default chain applies to this tokenized request.
+
+    Penalties and the like spoil the repeats that JSON needs, and any cut spoils a score.
+    """
     params = request.sampling_params
     is_scoring = request.return_logprob or params.max_new_tokens == 0
     return not (is_scoring or _constraint_in(params) or _obstacle_in(request))
@@ -162,7 +171,7 @@ def _constraint_in(params: Any) -> str | None:
 
 
 def _obstacle_in(request: Any) -> str | None:
-    """With these, SGLang would ignore the chain or lose its own feature."""
+    """Return a feature of the request that cannot be combined with a chain, if it has one."""
     params = request.sampling_params
     obstacles = {
         "beam_width": (params.beam_width or 1) > 1,

@@ -1,4 +1,4 @@
-"""How a chain travels: from the client in `custom_params`, and from the front to the schedulers."""
+"""The keys that carry a chain in `custom_params`, from the client to the schedulers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,10 @@ IS_DRAWN = "samplers_draws"  # whether we draw, which leaves SGLang only that to
 
 
 def settings_in(custom_params: Any, processor: str | None) -> dict[str, Any]:
-    """Beside the client's own processor, a key such as `top_k` is meant for that."""
+    """Return the sampler settings in a request's `custom_params`.
+
+    Beside the client's own processor, a key such as `top_k` is meant for that.
+    """
     if not isinstance(custom_params, Mapping) or (processor and MARK not in custom_params):
         return {}
     return {key: value for key, value in custom_params.items() if is_setting(key)}

@@ -1,4 +1,4 @@
-"""In each of SGLang's schedulers: one long-lived processor for all the rows that have a chain.
+"""Runs all the rows that have a chain through one processor, in each of SGLang's schedulers.
 
 An exception that escaped from here would stop the server, so a fault aborts its requests instead.
 """
@@ -22,7 +22,7 @@ from sglang.srt.utils.device import async_h2d
 from samplers import SamplerError
 from samplers.toolkit import ranks
 from samplers.toolkit.serving import metrics, readable_tokenizer, report_early_endings
-from samplers_sglang.books import Books, Entry
+from samplers_sglang.books import Entry, RequestTable
 from samplers_sglang.marks import MARK, settings_in
 
 _ENTRY = "samplers_entry"  # in `custom_params`, which is all that a row comes with
@@ -36,13 +36,13 @@ _log = logging.getLogger("samplers.sglang")
 
 class _Processor(CustomLogitProcessor):  # type: ignore[misc]
     supports_uncommitted_output_ids = True  # or SGLang gives up overlap, and all drafts
-    books = Books(None, None)  # until the scheduler has started
+    table = RequestTable(None, None)  # until the scheduler has started
     is_warm = False
 
     def __call__(self, logits: torch.Tensor, params: list[dict[str, Any]]) -> torch.Tensor:
         try:
             tails = [row.get(UNCOMMITTED_OUTPUT_IDS_KEY, ()) for row in params]
-            return self.books.step(logits, [row[_ENTRY].entry for row in params], tails)
+            return self.table.step(logits, [row[_ENTRY].entry for row in params], tails)
         except Exception as error:
             for row in params:
                 _abort(row["__req__"], error)
@@ -50,7 +50,7 @@ class _Processor(CustomLogitProcessor):  # type: ignore[misc]
 
 
 class _Opened(NamedTuple):
-    """A client can send no such value, so it shows that the request has been seen."""
+    """Marks a request as added. A client cannot send a value of this type."""
 
     entry: Entry | None
 
@@ -59,10 +59,12 @@ _processor = _Processor()
 
 
 def open_books(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
-    """Runs once the scheduler has its tokenizer."""
+    """Create the request table, once the scheduler has its tokenizer."""
     tokenizer, marker = scheduler.tokenizer, scheduler.model_config.think_end_ids
     end_of_thought = tokenizer.decode(marker) if marker and tokenizer is not None else None
-    _processor.books = Books(readable_tokenizer(tokenizer), end_of_thought, _markers(tokenizer))
+    _processor.table = RequestTable(
+        readable_tokenizer(tokenizer), end_of_thought, _markers(tokenizer)
+    )
     report_early_endings()
 
 
@@ -78,9 +80,9 @@ def _markers(tokenizer: Any) -> tuple[str, str] | None:
 
 
 def warm_up(_: Any, runner: Any, *args: Any, **kwargs: Any) -> None:
-    """Runs on the stream on which SGLang samples, before the last sizing of its cache."""
+    """Compile the kernels on SGLang's sampling stream, before it finally sizes its cache."""
     if not _processor.is_warm and runner.is_generation and runner.pp_group.is_last_rank:
-        _processor.books.warm_up(runner.model_config.vocab_size, runner.device)
+        _processor.table.warm_up(runner.model_config.vocab_size, runner.device)
         _processor.is_warm = True
 
 
@@ -91,8 +93,8 @@ def start(_: None, scheduler: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def launch(_: None, info: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> None:
-    """Runs before each step."""
-    _processor.books.close_collected()
+    """Attach our processor to the rows that have a chain, before each step."""
+    _processor.table.close_collected()
     rows = [
         row for row, req in enumerate(reqs) if req.sampling_params.custom_params and _is_ours(req)
     ]
@@ -107,7 +109,7 @@ def launch(_: None, info: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> No
 
 
 def _is_ours(req: Any) -> bool:
-    """At the first sight of a request, this also opens it."""
+    """Return whether a request has a chain, and add it to the table when first seen."""
     params = req.sampling_params.custom_params
     if req.custom_logit_processor != MARK:
         if not req.to_finish and settings_in(params, req.custom_logit_processor):
@@ -115,7 +117,7 @@ def _is_ours(req: Any) -> bool:
         return False
     if not isinstance(params.get(_ENTRY), _Opened):
         try:
-            params[_ENTRY] = _Opened(_processor.books.open(req))
+            params[_ENTRY] = _Opened(_processor.table.open(req))
         except Exception as error:
             params[_ENTRY] = _Opened(None)
             _abort(req, error)
@@ -123,8 +125,8 @@ def _is_ours(req: Any) -> bool:
 
 
 def rest(*_: Any, **__: Any) -> None:
-    """SGLang holds on to its last requests until others come."""
-    _processor.books.close_finished()
+    """Remove finished requests when idle, since SGLang keeps them until others arrive."""
+    _processor.table.close_finished()
 
 
 def look_up(original: Callable[..., Any], cls: type, text: str) -> Any:

@@ -65,7 +65,7 @@ class Job:
         return job
 
     def start(self, rows: int) -> tuple[Batch, list[bool]]:
-        """A batch with a request for each row, and for each whether its token is ours to draw."""
+        """Return a batch with a request for each row, and whether we sample each row's token."""
         if rows % self._prompts:
             raise SamplerError(
                 f"There are chains or seeds for {self._prompts} prompts, but generate has {rows} "
@@ -110,12 +110,15 @@ class Job:
 
 
 def _for_row(values: Sequence[_T], row: int, rows: int) -> _T:
-    """`generate` repeats each prompt in place, for beams and return sequences: a, a, b, b."""
+    """Return the value for a row's prompt.
+
+    `generate` repeats each prompt in place, for beams and return sequences: a, a, b, b.
+    """
     return values[row * len(values) // rows]
 
 
 def _random_seed() -> int:
-    """From torch's generator, so that `set_seed` and `torch.manual_seed` reproduce a run."""
+    """Return a seed from torch's generator, so that `torch.manual_seed` reproduces a run."""
     return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 

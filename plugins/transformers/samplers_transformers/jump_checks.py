@@ -1,4 +1,4 @@
-"""What `jump_forward` needs from a `generate` call, and what it refuses."""
+"""Checks that a `generate` call can use `jump_forward`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ class CannotJumpError(SamplerError):
 
 
 def arguments_of_generate() -> Mapping[str, Any]:
-    """The engine keeps `streamer` and `assistant_model` from a `custom_generate`, and is silent.
+    """Return the local variables of the `generate` call in progress.
+
+    transformers passes neither `streamer` nor `assistant_model` to a `custom_generate`.
 
     Only its frame has them. A streamer that was never ended would block its reader for good.
     """
@@ -59,7 +61,7 @@ def check(model: Any, config: Any, arguments: Mapping[str, Any], cache: Any) -> 
 
 
 def find_processor(processors: Iterable[Any]) -> Processor:
-    """The last, since the chain of `generate_kwargs` follows the caller's own processors."""
+    """Return our last processor, since the chain of `generate_kwargs` follows the caller's own."""
     ours = [processor for processor in processors if isinstance(processor, Processor)]
     if not ours:
         raise SamplerError(
@@ -69,7 +71,10 @@ def find_processor(processors: Iterable[Any]) -> Processor:
 
 
 def _is_recurrent(model: Any, cache: Any) -> bool:
-    """Some such layers take several tokens for a new prompt, and forget their state."""
+    """Return whether the model has recurrent layers.
+
+    Some of them mistake several tokens for a new prompt, and reset their state.
+    """
     return (
         getattr(model, "_is_stateful", False)  # transformers 4
         or any(getattr(cache, "is_linear", ()))

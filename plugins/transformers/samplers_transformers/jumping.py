@@ -24,7 +24,9 @@ def jump_forward(
     generation_config: Any,
     **model_kwargs: Any,
 ) -> Any:
-    """For `generate(custom_generate=jump_forward)`, beside the keywords of `generate_kwargs`.
+    """Decode without forward passes for tokens that a grammar forces.
+
+    Pass it as `generate(custom_generate=jump_forward)`, with the keywords of `generate_kwargs`.
 
     A step in which a grammar forces the token of every unfinished row needs no forward pass. The
     model reads the whole run in its next one. Processors, stopping criteria and the streamer still
@@ -83,7 +85,7 @@ def _prefill(model: Any, input_ids: torch.Tensor, config: Any, model_kwargs: dic
 def _forward(
     model: Any, input_ids: torch.Tensor, count: int, cache: Any, model_kwargs: dict[str, Any]
 ) -> Any:
-    """Runs the model on the last `count` tokens, which each release is told of in its own way."""
+    """Run the model on the last `count` tokens. Each release takes that count differently."""
     if "cache_position" in _INPUTS:
         places = torch.arange(count, device=input_ids.device)
         model_kwargs["cache_position"] = cache.get_seq_length() + places

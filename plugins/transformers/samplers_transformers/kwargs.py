@@ -1,4 +1,4 @@
-"""`generate_kwargs`: makes a chain the whole of sampling in `generate`."""
+"""`generate_kwargs`: replaces the sampling of `generate` with a chain."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def generate_kwargs(
     end_tokens: EndTokens = None,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Keywords for `generate` or a pipeline call that run `chain` and no other sampling.
+    """Return keywords for `generate` or a pipeline call that run `chain` and no other sampling.
 
     They can be reused, shared between threads, copied and compared.
 
@@ -105,7 +105,7 @@ def _neutral(do_sample: bool) -> dict[str, Any]:
 
 
 def _setting(name: str, overrides: dict[str, Any]) -> Any:
-    """As in the engine, a loose keyword wins over a `generation_config`."""
+    """Return a setting of the call. As in transformers, a keyword overrides `generation_config`."""
     return overrides.get(name, getattr(overrides.get("generation_config"), name, None))
 
 

@@ -9,8 +9,8 @@ from transformers import LogitsProcessor
 
 from samplers import SamplerError
 from samplers.toolkit import EndTokens, force, to_device
+from samplers_transformers.decoding_check import PlainDecodingCheck
 from samplers_transformers.job import Chains, Job, Seeds
-from samplers_transformers.memory import PlainDecodingCheck
 from samplers_transformers.prompts import Prompts
 from samplers_transformers.watermarks import marks_for, watermark_after
 
@@ -67,7 +67,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
 
 
 class _Run:
-    """One `generate`. Unless a chain has memory, its steps may repeat or go back."""
+    """Holds the state of one `generate` call. Steps may repeat unless a chain is stateful."""
 
     def __init__(
         self, job: Job, input_ids: torch.Tensor, scores: torch.Tensor, watermark: Any
@@ -105,7 +105,7 @@ class _Run:
         return force(tokens[self._drawn_rows], scores, self._drawn_rows)
 
     def forced(self, input_ids: torch.Tensor, rows: list[int]) -> list[int]:
-        """The next token of each of `rows`, or nothing unless a grammar forces them all.
+        """Return the next token of each of `rows`, or `[]` unless a grammar forces them all.
 
         It is for a loop in which rows only grow.
         """

@@ -8,7 +8,7 @@ from samplers import History, SamplerError
 
 
 class Prompts:
-    """Made from the first call of a `generate`, which holds the prompts and nothing else."""
+    """Locates the prompts in the first step of a `generate`, which holds nothing else."""
 
     def __init__(
         self, input_ids: torch.Tensor, mask: torch.Tensor | None, pad_token: int | None

@@ -1,4 +1,4 @@
-"""The requests in a `Batch`, kept in step with `token_ids`. No request's end is announced."""
+"""Bookkeeping that keeps a `Batch` in sync with the engine, which reports no request's end."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ MOST_PROMPTS = 2**18
 
 Key = tuple[int, int]  # a request's id and its beam
 
-_FIT = 8  # newest tokens that must still be in place, or it is another request with the same id
+_MATCHED = 8  # newest tokens that must still be in place, or it is another request with the same id
 _SHARED = -1  # in place of a beam, in the key of all the requests that have one pure chain
 _FEW = 8  # requests, up to which a loop of `extend` is the faster
 _TAIL = 64  # tokens at each end of a prompt, by which it is known again
 
 
 class _Entry:
-    """`last` is the request's tokens from `start` to `length`."""
+    """Tracks one request. `last` is its tokens from `start` to `length`."""
 
     __slots__ = ("job", "last", "length", "seen_at", "start")
 
-    def __init__(self, job: Job, tokens: Sequence[int], now: int, fit: int = _FIT) -> None:
-        self.job, self.start, self.length = job, max(len(tokens) - fit, 0), len(tokens)
+    def __init__(self, job: Job, tokens: Sequence[int], now: int, matched: int = _MATCHED) -> None:
+        self.job, self.start, self.length = job, max(len(tokens) - matched, 0), len(tokens)
         self.last, self.seen_at = tokens[self.start :], now
 
 
 class Prompts:
-    """Where prompts end, which only a request's first call tells. It far outlasts the requests."""
+    """Remembers prompt lengths, which only a request's first call shows, long after eviction."""
 
     def __init__(self) -> None:
         # Ids count up, so a new request takes the place of the oldest.
@@ -43,26 +43,26 @@ class Prompts:
         self._name = new_name()
 
     def name(self, key: Key, nonce: int) -> str:
-        """For a trace. It outlasts an eviction, and differs from other engines' for that id."""
+        """Return a request's trace name, which survives eviction and is unique to this engine."""
         (req_id, beam), engine = key, f"{nonce:x}"[:10] if nonce else self._name
         return f"{engine}-{req_id}" + (f"-beam{beam}" if beam else "")
 
     def length(self, req_id: int, nonce: int, tokens: Sequence[int]) -> int:
         record = self._table[req_id % len(self._table)]
-        length, mark = record.tolist()
+        length, fingerprint = record.tolist()
         # A new executor starts its ids again.
-        if length > len(tokens) or mark != _mark((req_id, nonce), tokens, length):
+        if length > len(tokens) or fingerprint != _fingerprint((req_id, nonce), tokens, length):
             length = len(tokens)
-            record[:] = length, _mark((req_id, nonce), tokens, length)
+            record[:] = length, _fingerprint((req_id, nonce), tokens, length)
         return length
 
 
-def _mark(request: tuple[int, int], tokens: Sequence[int], length: int) -> int:
+def _fingerprint(request: tuple[int, int], tokens: Sequence[int], length: int) -> int:
     return hash((request, *tokens[:_TAIL][:length], *tokens[max(length - _TAIL, 0) : length]))
 
 
-class Books:
-    """Forgets the requests seen longest ago. One that comes back is built anew from its tokens."""
+class RequestTable:
+    """Holds requests and evicts the least recently used. One that returns is rebuilt."""
 
     def __init__(self, tokenizer: Any, prompts: Prompts) -> None:
         self.batch, self._prompts = Batch(tokenizer), prompts
@@ -73,7 +73,7 @@ class Books:
     def update(
         self, req_id: int, beam: int, job: Job, tokens: Sequence[int], has_beams: bool = False
     ) -> Key:
-        """Catch up with a row's tokens. Beams may swap places and end alike, so all must fit."""
+        """Sync a row's tokens and return its key. Beams can swap, so all tokens must match."""
         key = req_id, beam
         entry, self._steps = self._entries.get(key), self._steps + 1
         # Where the tokens cannot change the result, none is read or kept.
@@ -101,18 +101,20 @@ class Books:
         self.batch.add(
             key, job.chain, prompt=prompt, output=output, seed=seed, end_tokens=ends, name=name
         )
-        self._entries[key] = _Entry(job, tokens, self._steps, len(tokens) if has_beams else _FIT)
+        self._entries[key] = _Entry(
+            job, tokens, self._steps, len(tokens) if has_beams else _MATCHED
+        )
         self._tokens_held += len(tokens)
         return key
 
     def update_alone(self, req_id: int, job: Job, tokens: Sequence[int]) -> Key:
-        """Make ready for a step that has only this request, and in which we do not draw."""
+        """Prepare a step with only this request, in which the engine samples. Return its key."""
         if not job.needs.is_pure:
             key = self.update(req_id, 0, job, tokens)
             self.flush()
         else:
-            # Such requests differ in nothing, so they share a slot, and the device hears no news.
-            key, self._steps = (job.mark, _SHARED), self._steps + 1
+            # Such requests differ in nothing, so they share a slot, and nothing is uploaded.
+            key, self._steps = (job.digest, _SHARED), self._steps + 1
             if entry := self._entries.get(key):
                 self._entries.move_to_end(key)
                 entry.seen_at = self._steps
@@ -123,7 +125,7 @@ class Books:
         return key
 
     def flush(self) -> None:
-        """Finish the calls of `update`. It must come before a step."""
+        """Append the tokens that `update` has queued. Call it before each step."""
         newest, self._newest = self._newest, {}
         try:
             if len(newest) > _FEW:
@@ -143,7 +145,7 @@ class Books:
             self._tokens_held -= entry.length
 
     def evict(self, spared: int) -> None:
-        """All but the `spared` seen last, as far as the bounds demand."""
+        """Evict requests until the bounds hold, keeping the `spared` most recent ones."""
         while len(self._entries) > spared:
             key, entry = next(iter(self._entries.items()))
             has_room = len(self._entries) <= MOST_REQUESTS and self._tokens_held <= MOST_TOKENS

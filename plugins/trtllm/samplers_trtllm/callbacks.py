@@ -16,7 +16,7 @@ from samplers_trtllm.job import Job, unwrapped
 from samplers_trtllm.runner import Runner
 
 _TokenIds = Sequence[Sequence[int]]
-_MOST_BEGUN = 8192
+_MAX_STARTED = 8192
 
 
 def logits_post_processor_map(
@@ -27,7 +27,7 @@ def logits_post_processor_map(
     seed: int = 0,
     end_tokens: EndTokens = None,
 ) -> dict[str, Callable[..., None]]:
-    """A callback for each name, which a request chooses by its `logits_post_processor_name`.
+    """Return a callback for each name. A request chooses one by `logits_post_processor_name`.
 
     With `draw`, a callback draws the token and leaves only it live, since the engine is greedy by
     default. None draws if the chain truncates or reshapes. A request's seed is `seed` plus its id.
@@ -67,7 +67,7 @@ class _PostProcessor:
 
 
 class BatchedPostProcessor:
-    """The engine's batched callback: one fused step for all the requests that ask for it.
+    """Processes all the requests that ask for the engine's batched callback in one step.
 
     `chains` is one chain or, on the bare executor, a mapping from client id to chain. That mapping
     may change while serving: a request keeps the chain that its client had at its first step, if
@@ -96,7 +96,7 @@ class BatchedPostProcessor:
             return
         self._no_chain = self._check(None)
         self._latest: tuple[Any, Job] = None, self._no_chain
-        self._begun: collections.OrderedDict[Any, Job | None] = collections.OrderedDict()
+        self._started: collections.OrderedDict[Any, Job | None] = collections.OrderedDict()
         for chain in chains.values():
             self._check(chain)
 
@@ -116,14 +116,14 @@ class BatchedPostProcessor:
         self._runner.run([call for call in calls if call[-1]], stream_ptr)
 
     def _job_of(self, req_id: int, client_id: int | None) -> Job | None:
-        """A request keeps the chain that it began with."""
+        """Return the job that the request had at its first step."""
         key = req_id, client_id
-        if key not in self._begun:
-            self._begun[key] = self._job_for(client_id)
-            if len(self._begun) > _MOST_BEGUN:
-                self._begun.popitem(last=False)
-        self._begun.move_to_end(key)
-        return self._begun[key]
+        if key not in self._started:
+            self._started[key] = self._job_for(client_id)
+            if len(self._started) > _MAX_STARTED:
+                self._started.popitem(last=False)
+        self._started.move_to_end(key)
+        return self._started[key]
 
     def _job_for(self, client_id: int | None) -> Job | None:
         try:

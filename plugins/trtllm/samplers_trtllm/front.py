@@ -1,4 +1,4 @@
-"""In `trtllm-serve`: turns what a request says of sampling into a chain, or refuses it.
+"""Turns a request's sampling parameters into a chain, or refuses it, in `trtllm-serve`.
 
 The OpenAI routes are read as HTTP. Every request then passes `generate_async`, whatever its route.
 """
@@ -33,7 +33,10 @@ _READ = "seed", "n", "best_of", "logprobs", *(n for n in llm_api.REFUSED if n !=
 
 
 class TrtllmFront(Front):
-    """The engine's own biases, bans and masks act after a chain, so none may stand beside one."""
+    """Reads request bodies for `trtllm-serve`.
+
+    The engine's own biases, bans and masks act after a chain, so they cannot be combined with one.
+    """
 
     routes = (*Front.routes, "/v1/responses", "/v1/messages")
 
@@ -70,7 +73,7 @@ class TrtllmFront(Front):
             _check_beside_guidance(chain)
 
     def prepare(self, admission: Admission, end_tokens: Collection[int]) -> None:
-        """Also refuse a chain whose tokenizer the workers could not load."""
+        """Check a chain's cost, and that the workers can load its tokenizer."""
         self.intake.policy.check_cost(admission.charged, end_tokens)
         llm_api.settings_for(admission.chain, self.tokenizer, self._llm, end_tokens, {})
 
@@ -135,7 +138,7 @@ def _markers_of(llm: Any) -> tuple[str | None, str | None] | None:
 
 
 def _refuse_prompt_logits(value_of: Callable[[str], Any]) -> None:
-    """Refuse them even without a chain, since they spoil the chains of other requests."""
+    """Refuse prompt logits even without a chain, since they break other requests' chains."""
     if value_of("return_context_logits") or value_of("prompt_logprobs") is not None:
         raise Refusal(
             "With return_context_logits or prompt_logprobs, TensorRT-LLM gives every chain in the "

@@ -19,7 +19,7 @@ class Job(NamedTuple):
     end_tokens: tuple[int, ...]
     needs: Needs
     size: int | None  # of the tokenizer's vocabulary, past which the engine pads its logits
-    mark: int  # the same for jobs whose chains and end tokens are, and far quicker to compare
+    digest: int  # of the chain and end tokens, and far quicker to compare
     nonce: int = 0  # tells apart requests that have one id in different engines
     fault: str | None = None  # why its requests must be ended
 
@@ -34,15 +34,17 @@ class Job(NamedTuple):
         draw = needs.reshapes if draw is None else draw
         size = vocabulary_size(tokenizer) if needs.acts and tokenizer is not None else None
         chain, ends = compiled.chain, compiled.end_tokens
-        return cls(chain, draw, checked_seed(seed), True, ends, needs, size, _mark_of(chain, ends))
+        return cls(
+            chain, draw, checked_seed(seed), True, ends, needs, size, _digest_of(chain, ends)
+        )
 
     def seed_for(self, req_id: int) -> int:
-        """From nothing that differs between ranks."""
+        """Return a request's seed, which is the same on every rank."""
         return self.seed + req_id * self.varies
 
 
-def _mark_of(chain: Chain, end_tokens: tuple[int, ...]) -> int:
-    """Return a digest of both, or else a number that no other job has."""
+def _digest_of(chain: Chain, end_tokens: tuple[int, ...]) -> int:
+    """Return a digest of the chain and end tokens, or a random number if pickling fails."""
     try:
         return int.from_bytes(hashlib.sha256(pickle.dumps((chain, end_tokens))).digest(), "big")
     except Exception:  # a user's own sampler may hold anything
@@ -50,6 +52,9 @@ def _mark_of(chain: Chain, end_tokens: tuple[int, ...]) -> int:
 
 
 def unwrapped(tokenizer: Any) -> Any:
-    """`LLM.tokenizer` passes on only some of the methods of the one inside it."""
+    """Return the Hugging Face tokenizer inside the engine's wrapper.
+
+    `LLM.tokenizer` passes on only some of the methods of the one inside it.
+    """
     inner = getattr(tokenizer, "__dict__", {}).get("tokenizer")
     return inner if hasattr(inner, "get_vocab") else tokenizer

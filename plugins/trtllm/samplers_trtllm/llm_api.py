@@ -1,4 +1,4 @@
-"""`sampling_params`: a chain as the whole of one request's sampling, on the LLM API."""
+"""`sampling_params`: replaces one request's sampling with a chain, on the LLM API."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def sampling_params(
     end_tokens: EndTokens = None,
     **kwargs: Any,
 ) -> Any:
-    """`tensorrt_llm.SamplingParams(**kwargs)` with `chain` as the whole of sampling.
+    """Return `tensorrt_llm.SamplingParams(**kwargs)` with `chain` as the only sampling.
 
     `llm` is the `LLM` that will run it, whose settings are then checked. `end_tokens` are the ids
     on which the engine stops; the default is `end_id` or the tokenizer's, and `stop_token_ids`.
@@ -84,7 +84,7 @@ def _draws_for_a_seed(llm: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def _source_for(tokenizer: Any, job: Job, llm: Any) -> Source | None:
-    """A tokenizer is megabytes, so it travels by name, and only if the chain needs it."""
+    """Return where workers load the tokenizer, if they need it. It is too large to pickle."""
     try:
         compile(job.chain, None, job.end_tokens)
     except SamplerError:
@@ -186,7 +186,7 @@ def _check_pytorch_backend(llm: Any, has_drafts: bool, kwargs: dict[str, Any]) -
 
 
 def _pytorch_settings(llm: Any) -> Any:
-    """In 0.20 they lie apart from the other arguments."""
+    """Return the PyTorch backend's settings, which 0.20 keeps apart from the other arguments."""
     args = getattr(llm, "args", None)
     if hasattr(args, "disable_overlap_scheduler"):
         return args
@@ -194,7 +194,7 @@ def _pytorch_settings(llm: Any) -> Any:
 
 
 def _is_on_tensorrt(llm: Any) -> bool:
-    """That backend has no overlap scheduler."""
+    """Return whether `llm` uses the TensorRT backend, which has no overlap scheduler."""
     if llm is None or _pytorch_settings(llm) is not None:
         return False
     return getattr(llm.args, "backend", None) not in ("pytorch", "_autodeploy")

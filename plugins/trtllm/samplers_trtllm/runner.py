@@ -1,4 +1,4 @@
-"""One step for some requests. It never raises: that would fail every request in flight."""
+"""Runs one sampling step. It never raises, since that would fail every request in flight."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 
 from samplers.toolkit import SeparateRows, warn
 from samplers_trtllm import streams
-from samplers_trtllm.books import Books, Key, Prompts
+from samplers_trtllm.books import Key, Prompts, RequestTable
 from samplers_trtllm.job import Job
 
 _UNKNOWN = -1  # a draft token, which holds its place in the history and matches nothing
@@ -21,7 +21,7 @@ ending_listeners: set[Callable[[str], None]] = set()  # told of each request tha
 
 # A request's id, logits, tokens for each beam, and job. The logits are `[1, beams, vocab]`,
 # `[beams, 1, vocab]` or `[1 + drafts, 1, vocab]`.
-Call = tuple[int, torch.Tensor, Sequence[Sequence[int]], Job]
+RequestStep = tuple[int, torch.Tensor, Sequence[Sequence[int]], Job]
 
 
 class Runner:
@@ -31,23 +31,23 @@ class Runner:
         self._warned: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The LLM API sends a copy to its workers, where it starts with no requests."""
+        """Pickle without the requests, for the copy that the LLM API sends to its workers."""
         return Runner, (self._tokenizer,)
 
-    def run(self, calls: Sequence[Call], stream_ptr: int | None) -> None:
+    def run(self, calls: Sequence[RequestStep], stream_ptr: int | None) -> None:
         if not calls:
             return
         device = calls[0][1].device
         with self._lock, streams.on_stream(stream_ptr, device), torch.inference_mode():
-            self._books_on(device)
+            self._table_on(device)
             for _, logits, _, job in calls:
                 if job.fault:
                     _end(logits, job.end_tokens, job.fault)
-            if sound := [call for call in calls if not call[-1].fault]:
-                self._run_or_end(sound)
+            if valid := [call for call in calls if not call[-1].fault]:
+                self._run_or_end(valid)
 
-    def run_one(self, call: Call, stream_ptr: int | None) -> None:
-        """Do what `run` does for one request. A lone row is changed where it lies, with no copy."""
+    def run_one(self, call: RequestStep, stream_ptr: int | None) -> None:
+        """Run a step for one request. A single row is changed in place, with no copy."""
         req_id, logits, token_ids, job = call
         if job.draws or job.fault or logits.shape[:-1] != (1, 1):
             return self.run([call], stream_ptr)
@@ -56,23 +56,26 @@ class Runner:
             with streams.on_stream(stream_ptr, logits.device), torch.inference_mode():
                 return self.run_one(call, None)
         with self._lock:
-            books, row = self._books_on(logits.device), logits[0]
+            table, row = self._table_on(logits.device), logits[0]
             try:
-                key = books.update_alone(req_id, job, token_ids[0])
+                key = table.update_alone(req_id, job, token_ids[0])
                 if job.size and job.size < row.shape[1]:
                     row[:, job.size :].fill_(-math.inf)
-                books.batch.process(row, [key])
+                table.batch.process(row, [key])
             except Exception as error:
                 _end(logits, job.end_tokens, error)
 
-    def _books_on(self, device: torch.device) -> Books:
+    def _table_on(self, device: torch.device) -> RequestTable:
         if self._place != (place := streams.place_of(device)):
             # Device memory stays with its stream, and all else can be built again.
-            self._books, self._place = Books(self._tokenizer, self._prompts), place
-        return self._books
+            self._table, self._place = RequestTable(self._tokenizer, self._prompts), place
+        return self._table
 
-    def _run_or_end(self, calls: Sequence[Call]) -> None:
-        """The engine's tensors are written last, so after a fault each request can try alone."""
+    def _run_or_end(self, calls: Sequence[RequestStep]) -> None:
+        """Run a step, and end only the requests that fail.
+
+        The engine's tensors are written last, so after a fault each request can try alone.
+        """
         try:
             self._step(calls)
         except Exception as error:
@@ -82,32 +85,32 @@ class Runner:
             for call in calls if len(calls) > 1 else ():
                 self._run_or_end([call])
 
-    def _step(self, calls: Sequence[Call]) -> None:
+    def _step(self, calls: Sequence[RequestStep]) -> None:
         tensors = [logits for _, logits, _, _ in calls]
         if sum(map(torch.Tensor.numel, tensors)) == len(calls) * tensors[0].shape[-1]:
-            keys = [self._books.update(req_id, 0, job, ids[0]) for req_id, _, ids, job in calls]
+            keys = [self._table.update(req_id, 0, job, ids[0]) for req_id, _, ids, job in calls]
             drafts, draws = None, [job.draws and len(ids) == 1 for _, _, ids, job in calls]
         else:
             keys, drafts, draws = map(
                 list, zip(*itertools.chain.from_iterable(map(self._rows_of, calls)), strict=True)
             )
-        self._books.flush()
-        self._books.evict(spared=len(keys))
+        self._table.flush()
+        self._table.evict(spared=len(keys))
         known = max(job.size or 0 for _, _, _, job in calls)
         # All the calls have the same end tokens.
         end_token = next(iter(calls[0][-1].end_tokens), tensors[0].shape[-1])
         rows = SeparateRows(tensors, draws, known=known, end_token=end_token)
-        self._books.batch.process(rows, keys, drafts=drafts)
+        self._table.batch.process(rows, keys, drafts=drafts)
 
-    def _rows_of(self, call: Call) -> Iterator[tuple[Key, list[int], bool]]:
-        """For beams and drafts: each row's key, its drafts, and whether we draw for it."""
+    def _rows_of(self, call: RequestStep) -> Iterator[tuple[Key, list[int], bool]]:
+        """Yield each beam's or draft's key, its draft tokens, and whether we sample it."""
         req_id, logits, token_ids, job = call
         count, beams = logits.shape[:-1].numel(), len(token_ids)
         if job.needs.reads_tokens and count > 1:
             self._warn_of_hidden_tokens("beam search" if beams > 1 else "speculative decoding")
         for row in range(count):
             beam = min(row, beams - 1)
-            key = self._books.update(req_id, beam, job, token_ids[beam], beams > 1)
+            key = self._table.update(req_id, beam, job, token_ids[beam], beams > 1)
             yield key, [_UNKNOWN] * (row - beam), job.draws and beams == 1  # beams are the engine's
 
     def _warn_of_hidden_tokens(self, decoding: str) -> None:
@@ -121,7 +124,7 @@ class Runner:
 
 
 def _end(logits: torch.Tensor, end_tokens: Sequence[int], reason: object) -> None:
-    """A callback has no other way to end a request than to leave it only an end token."""
+    """End a request by masking all but an end token: a callback has no other way."""
     is_known = bool(end_tokens) and end_tokens[0] < logits.shape[-1]
     outcome = (
         "is being ended" if is_known else "goes on without its chain, for want of an end token"

@@ -1,4 +1,4 @@
-"""The engine's CUDA stream, as torch's current one."""
+"""Makes the engine's CUDA stream torch's current one."""
 
 import contextlib
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 def on_stream(
     stream_ptr: int | None, device: torch.device
 ) -> contextlib.AbstractContextManager[Any]:
-    """With no pointer, the engine has already made its stream the current one."""
+    """Return a context that uses the engine's stream. With no pointer, it is already current."""
     if stream_ptr is None or device.type != "cuda":
         return contextlib.nullcontext()
     if stream_ptr == 0:  # `ExternalStream(0)` would be an unrelated stream
@@ -18,5 +18,5 @@ def on_stream(
 
 
 def place_of(device: torch.device) -> tuple[torch.device, int | None]:
-    """What memory allocated now belongs to: torch ties it to the current stream."""
+    """Return the device and current stream, to which torch ties newly allocated memory."""
     return device, torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None

@@ -19,7 +19,7 @@ METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 class Source(NamedTuple):
-    """Where a tokenizer comes from, and the engine's settings for loading it."""
+    """Names a tokenizer, with the engine's settings for loading it."""
 
     name: str
     trust_remote_code: bool = False

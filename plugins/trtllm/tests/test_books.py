@@ -107,7 +107,7 @@ def test_memory_is_flat_over_100_000_requests():
     finally:
         tracemalloc.stop()
     assert late - early < 100_000  # 7 bytes a request
-    batch = callback._runner._books.batch
+    batch = callback._runner._table.batch
     assert len(batch) == books.MOST_REQUESTS
     assert len(batch._stepper._workspace.draw_state._positions) < 4 * books.MOST_REQUESTS
 

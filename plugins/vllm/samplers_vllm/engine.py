@@ -1,4 +1,4 @@
-"""What the worker and the middleware both need to know of the running vLLM."""
+"""Queries and checks on vLLM's configuration, shared by the worker and the middleware."""
 
 from typing import Any
 
@@ -12,13 +12,16 @@ from samplers.toolkit.serving import Refusal, readable_tokenizer
 
 
 def tokenizer_of(vllm_config: Any) -> Any:
-    """None under `--skip-tokenizer-init`."""
+    """Return the server's tokenizer, or None under `--skip-tokenizer-init`."""
     tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
     return readable_tokenizer(getattr(tokenizer, "transformers_tokenizer", tokenizer))  # Mistral's
 
 
 def is_first_rank(vllm_config: Any) -> bool:
-    """Tensor-parallel ranks all sample the same requests, unless the batch is sharded."""
+    """Return whether this is the first of the ranks that sample the same requests.
+
+    Tensor-parallel ranks all sample the same requests, unless the batch is sharded.
+    """
     parallel = vllm_config.parallel_config
     is_alone = parallel.tensor_parallel_size == 1 or parallel.enable_batch_sharded_sampling
     return bool(is_alone or get_tp_group().is_first_rank)
@@ -39,7 +42,10 @@ def check_support(vllm_config: Any) -> None:
 
 
 def check_memory(chain: Chain, vllm_config: Any, watermarking: Any) -> None:
-    """Refuse a rule that draws where it cannot. `watermarking` is the request's field."""
+    """Refuse a stateful sampler or a watermark that this server cannot run.
+
+    `watermarking` is the request's field of that name.
+    """
     mark = getattr(vllm_config, "watermark_config", None)
     is_marked = mark is not None and (watermarking is not False or getattr(mark, "enforce", False))
     if is_marked and chain.has_memory:
@@ -63,14 +69,14 @@ def check_memory(chain: Chain, vllm_config: Any, watermarking: Any) -> None:
 
 
 def samples_here(vllm_config: Any) -> bool:
-    """Every pipeline stage builds the processor, but only the last one calls it."""
+    """Return whether this is the last pipeline stage, the only one that calls the processor."""
     return bool(
         vllm_config.parallel_config.pipeline_parallel_size == 1 or get_pp_group().is_last_rank
     )
 
 
 def may_draw(chain: Chain, request: Any, vllm_config: Any) -> bool:
-    """Whether we can draw a request's tokens in vLLM's place, with nothing lost or overruled."""
+    """Return whether we can sample a request's tokens in vLLM's place without losing a feature."""
     model = vllm_config.model_config
     wants_logprobs = request.logprobs is not None or getattr(request, "logprob_token_ids", None)
     obstacles = (

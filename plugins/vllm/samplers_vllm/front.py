@@ -1,4 +1,4 @@
-"""Rewrites the body of a request to vLLM: whatever it says of sampling becomes chain text."""
+"""Rewrites the body of a request to vLLM, turning its sampling parameters into chain text."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class VllmFront(Front):
     )
 
     def __init__(self, config: Config, vllm_config: Any, switches: Body) -> None:
-        """`switches` are the server's default `chat_template_kwargs`."""
+        """Check the server's configuration. `switches` are its default `chat_template_kwargs`."""
         engine.check_support(vllm_config)
         self._vllm_config, self._switches = vllm_config, switches
         defaults = vllm_config.model_config.get_diff_sampling_param()

@@ -47,7 +47,7 @@ def _start(app: Any) -> None:
 
 
 class _Tokenize:
-    """vLLM's `/tokenize` where Aphrodite has it. As a route, it lies behind the API key."""
+    """Serves vLLM's `/tokenize` at Aphrodite's path, as a route so that the API key applies."""
 
     async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
         path = scope["path"].removesuffix("/v1/tokenize") + "/tokenize"

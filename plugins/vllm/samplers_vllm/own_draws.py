@@ -1,4 +1,4 @@
-"""Draws for the requests with a grammar, so that a step need not wait for its forward pass.
+"""Samples for requests with a grammar, so that a step need not wait for its forward pass.
 
 A grammar needs the newest token on the host. Reading vLLM's copy waits for all that is queued on
 the device. A token that we have drawn is sent to the host at once, ahead of the next forward pass.
@@ -16,7 +16,7 @@ from samplers.toolkit import PackedRows, SlotBatch, force, to_device
 
 
 class Download:
-    """A copy to the host. Reading it waits only for the work that was queued before it."""
+    """Copies a tensor to the host. `read` waits only for the work queued before the copy."""
 
     def __init__(self, values: torch.Tensor) -> None:
         self._values, self._done = values.to("cpu", non_blocking=True), None
@@ -36,7 +36,10 @@ class _Pending(NamedTuple):
 
 
 class OwnDraws:
-    """It is for steps without drafts, in which the host knows each row's slot and length."""
+    """Samples tokens in vLLM's place, and keeps a host copy of those requests' outputs.
+
+    It handles only steps without drafts, in which the host knows each row's slot and length.
+    """
 
     def __init__(self, states: Any) -> None:
         self._states = states
@@ -47,7 +50,7 @@ class OwnDraws:
         self.outputs[slot] = array.array("q")
 
     def step(self, batch: SlotBatch, logits: torch.Tensor, rows: PackedRows) -> torch.Tensor:
-        """Process all the rows, and leave ours only the token that we draw."""
+        """Process all rows, and in those that we sample, mask every token but the sampled one."""
         slots = rows.request_slots.tolist()
         ours = [row for row, slot in enumerate(slots) if slot in self.outputs]
         if not ours:
@@ -69,7 +72,7 @@ class OwnDraws:
             self._pending = None
 
     def _catch_up(self, slot: int, length: int) -> array.array[int] | None:
-        """Make a slot's output that of vLLM, and return it if this step's draw will extend it."""
+        """Sync a slot's output with vLLM's, and return it if this step's token will extend it."""
         prompt, prefill = self._states.prompt_len.np[slot], self._states.prefill_len.np[slot]
         end = max(length, prefill)
         if len(self.outputs[slot]) != end - prompt:  # as after a preemption. This waits, once

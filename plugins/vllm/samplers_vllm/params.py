@@ -1,4 +1,4 @@
-"""A chain's way to the workers: as text in `SamplingParams`, whose own sampling is switched off."""
+"""Sends a chain to the workers as text in `SamplingParams`, with vLLM's sampling switched off."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ from samplers.toolkit.serving import (
 
 TRUNCATION = "min_p top_k top_p"
 
-_ENGINES_OWN = "logit_bias", "bad_words", "min_tokens", "stop_token_ids"
+_ENGINE_FIELDS = "logit_bias", "bad_words", "min_tokens", "stop_token_ids"
 # Marks a temperature of 0 as ours, for when vLLM checks one object again for the next prompt.
 _ARGMAX = "samplers_argmax"
 # Shows that this process has admitted a chain, or built it for its own program.
-_SEAL, _SEAL_KEY = "samplers_seal", secrets.token_bytes(16)
+_SIGNATURE, _SIGNING_KEY = "samplers_seal", secrets.token_bytes(16)
 
 front: Front | None = None  # the middleware's, if the server has that
 _unbounded = Intake(TRUNCATION, max_cost=None, is_trusted=True)
@@ -36,7 +36,7 @@ _in_worker = Intake(TRUNCATION, max_cost=None, is_trusted=True)
 
 
 def sampling_params(chain: ChainLike, **kwargs: Any) -> SamplingParams:
-    """`SamplingParams(**kwargs)` for `LLM.generate`, with `chain` as the whole of sampling.
+    """Return `SamplingParams(**kwargs)` for `LLM.generate`, with `chain` as the only sampling.
 
     `temperature=0` keeps the chain's edits and takes the best token. Any other temperature, penalty
     or truncation belongs in the chain.
@@ -52,15 +52,17 @@ def sampling_params(chain: ChainLike, **kwargs: Any) -> SamplingParams:
                 f"Add {name}({kwargs[name]!r:.40}) to the chain."
             )
     params = SamplingParams(**kwargs)
-    _put(params, chain)
+    _set_chain(params, chain)
     return params
 
 
 def take_over(params: SamplingParams) -> None:
-    """If the request asks for a chain, make that all the sampling that it gets."""
+    """Replace the request's sampling parameters with its chain, if it asks for one."""
     given = params.extra_args or {}
-    is_sealed = _SEAL in given and given[_SEAL] == _seal_of(str(given.get("samplers")))
-    is_admitted = is_sealed and sum(map(is_setting, given)) == 1
+    is_signed = _SIGNATURE in given and given[_SIGNATURE] == _signature_of(
+        str(given.get("samplers"))
+    )
+    is_admitted = is_signed and sum(map(is_setting, given)) == 1
     if is_admitted:
         chain = _unbounded.chain_for(_settings(params), _fields(params))
     elif front is None:
@@ -68,16 +70,16 @@ def take_over(params: SamplingParams) -> None:
     else:
         chain = None if asgi.current_exchange().is_read else _admit(front, params)
     if chain is not None:
-        _put(params, chain)
+        _set_chain(params, chain)
 
 
 def sealed(chain: Chain) -> dict[str, str]:
-    """Return the `extra_args` that carry a chain which needs no further admission."""
-    return {"samplers": str(chain), _SEAL: _seal_of(str(chain))}
+    """Return `extra_args` that carry the chain, signed to show that it has passed the policy."""
+    return {"samplers": str(chain), _SIGNATURE: _signature_of(str(chain))}
 
 
 def chain_to_run(params: SamplingParams) -> Chain | None:
-    """In a worker, where it is too late to change the request."""
+    """Return the request's chain in a worker, where the request can no longer be changed."""
     with already_checked():
         chain = _in_worker.chain_for(_settings(params), _fields(params))
     if chain is not None and _fields(params) != NEUTRAL:
@@ -88,8 +90,8 @@ def chain_to_run(params: SamplingParams) -> Chain | None:
     return chain
 
 
-def _seal_of(text: str) -> str:
-    return hmac.new(_SEAL_KEY, text.encode(errors="replace"), "sha256").hexdigest()
+def _signature_of(text: str) -> str:
+    return hmac.new(_SIGNING_KEY, text.encode(errors="replace"), "sha256").hexdigest()
 
 
 @functools.cache
@@ -99,7 +101,7 @@ def _configured() -> Intake:
 
 def _admit(front: Front, params: SamplingParams) -> Chain | None:
     """Apply the operator's config to a request from a route that the middleware does not read."""
-    body = {name: getattr(params, name) for name in _ENGINES_OWN}
+    body = {name: getattr(params, name) for name in _ENGINE_FIELDS}
     body["structured_outputs"] = params.structured_outputs and vars(params.structured_outputs)
     with front.counting() as admitted:
         front.check_engines_part(body)
@@ -122,7 +124,7 @@ def _fields(params: SamplingParams) -> dict[str, Any]:
     return fields
 
 
-def _put(params: SamplingParams, chain: Chain) -> None:
+def _set_chain(params: SamplingParams, chain: Chain) -> None:
     if params.structured_outputs is not None:
         check_sole_constraint(chain, "structured_outputs (or response_format, or tool_choice)")
     # A new dict, since vLLM gives the same one to every prompt of a request.

@@ -68,7 +68,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
         return True
 
     def apply_staged_writes(self) -> None:
-        """Only now does a new request's slot hold its prompt."""
+        """Add the requests that were waiting for their prompts, which vLLM has now stored."""
         while self._thinking and self._awaiting_prompts:
             slot, (chain, request) = self._awaiting_prompts.popitem()
             with self._ending_on_error(slot, request):
@@ -97,7 +97,7 @@ class Processor(LogitsProcessor):  # type: ignore[misc]
 
 
 def _end_token(sampling_params: SamplingParams) -> int:
-    """One on which vLLM stops, if there is one: `ignore_eos` may leave none."""
+    """Return a token on which vLLM stops, if there is one: `ignore_eos` may leave none."""
     if sampling_params.eos_token_id is not None:
         return sampling_params.eos_token_id
     return min(sampling_params.stop_token_ids or sampling_params.all_stop_token_ids, default=0)

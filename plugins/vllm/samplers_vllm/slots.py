@@ -1,4 +1,4 @@
-"""The chains in vLLM's request slots, and a step over them. Only grammars read a tensor."""
+"""Holds the chains of vLLM's request slots, and runs a step over them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from samplers_vllm.own_draws import OwnDraws
 
 
 class Slots:
-    """`states` is vLLM's `LogitsProcRequestState`. A request has up to `most_rows` rows in a step.
+    """Maps vLLM's request slots to chains.
+
+    `states` is vLLM's `LogitsProcRequestState`. A request has up to `most_rows` rows in a step.
 
     vLLM announces no request's end, so a slot keeps its chain until the next request takes it.
     """
@@ -49,15 +51,15 @@ class Slots:
             self._own_draws.start(slot)
 
     def end(self, slot: int, token: int) -> None:
-        """Leave the request only its end token: a processor has no other way to end one."""
+        """End a request by masking all but its end token: a processor has no other way."""
         self._ending[slot] = min(token, self._states.vocab_size - 1)
 
     def prompt(self, slot: int) -> list[int]:
-        """It is there once vLLM has applied its staged writes. This waits for the device."""
+        """Return a slot's prompt, waiting for the device. Call it after vLLM's staged writes."""
         return self._states.all_token_ids.gpu[slot, : self._states.prompt_len.np[slot]].tolist()
 
     def step(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
-        """`ctx` is vLLM's `LogitsContext`."""
+        """Run the chains on one step's logits. `ctx` is vLLM's `LogitsContext`."""
         slots = ctx.idx_mapping_np
         if any(map(self._has_chain.__getitem__, slots.tolist())):
             rows = PackedRows(
@@ -80,7 +82,10 @@ class Slots:
         return logits
 
     def _end_rows(self, logits: torch.Tensor, ctx: Any) -> None:
-        """Only the device knows which rows a request has, so this goes over them all."""
+        """Mask all but the end token in the rows of failed requests.
+
+        Only the device knows which rows a request has, so this goes over them all.
+        """
         by_slot = np.full(self._states.max_num_reqs, -1)
         by_slot[list(self._ending)] = list(self._ending.values())
         tokens = to_device(logits, by_slot)[ctx.expanded_idx_mapping][:, None]

@@ -20,13 +20,13 @@ _TAIL = 16  # tokens: enough for an opening marker and the whitespace after it
 
 
 def is_awaited(vllm_config: Any) -> bool:
-    """Whether this server's own constraints wait for the end of thinking."""
+    """Return whether this server's own constraints wait for the end of thinking."""
     options = vllm_config.structured_outputs_config
     return _has_parser(vllm_config) and not options.enable_in_reasoning
 
 
 def switches_in(body: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
-    """A chat's `chat_template_kwargs`, with what vLLM adds to them."""
+    """Return a chat's `chat_template_kwargs` as JSON, with what vLLM adds to them."""
     own, effort = _mapping(body.get("chat_template_kwargs")), body.get("reasoning_effort")
     effort = effort or _mapping(body.get("reasoning")).get("effort")
     effort = effort or _mapping(body.get("output_config")).get("effort")
@@ -57,12 +57,12 @@ class Thinking:
 
     @property
     def markers(self) -> tuple[str | None, str | None]:
-        """The texts that open and close a thought."""
+        """Return the texts that open and close a thinking block."""
         parser = self._parser_with(_ON)
         return parser.reasoning_start_str, parser.reasoning_end_str
 
     def marker(self, prompt: list[int], extra_args: Mapping[str, Any]) -> str | None:
-        """The text that will end the request's thinking, if it thinks first."""
+        """Return the text that will end the request's thinking, or None if it does not think."""
         parser = self._parser_with(json.loads(extra_args.get(SWITCHES, "{}")))
         if not parser.is_reasoning_end(prompt):
             return parser.reasoning_end_str

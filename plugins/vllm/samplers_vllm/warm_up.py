@@ -1,4 +1,4 @@
-"""Steps on a made-up request while the server starts, so that no real one waits for a compiler."""
+"""Runs a dummy request at startup, so that no real one waits for a compiler."""
 
 from typing import Any
 

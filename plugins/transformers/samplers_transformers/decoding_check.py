@@ -1,4 +1,4 @@
-"""Keeps chains with memory to plain decoding, in which each row grows by one token a step."""
+"""Refuses stateful chains unless each row grows by exactly one token a step."""
 
 from __future__ import annotations
 
@@ -44,7 +44,9 @@ class PlainDecodingCheck:
 
 
 def _looks_like_beams(input_ids: torch.Tensor, scores: torch.Tensor) -> bool:
-    """Beam search passes a slice of its full-length buffer, and log-probabilities.
+    """Return whether a processor's arguments seem to come from beam search.
+
+    Beam search passes a slice of its full-length buffer, and log-probabilities.
 
     Either sign alone could be innocent. Plain decoding builds a new tensor for each step, so it
     never gets to the second test, which waits for the device.
