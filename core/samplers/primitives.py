@@ -477,7 +477,7 @@ class Follower(abc.ABC):
 
     @abc.abstractmethod
     def follow(self, kept: int, tokens: list[int]) -> bool:
-        """The output is now its first `kept` tokens and then `tokens`, which may be any integers.
+        """Keep the output's first `kept` tokens and append `tokens`, which may be any integers.
 
         It is called at every step, changed or not. False means that the output has left the
         grammar, which a later call may take back.
@@ -489,7 +489,7 @@ class Follower(abc.ABC):
         """Overwrite `masks[i]` for `followers[i]`, all of this class. Returns the faults by `i`."""
 
     def forced(self) -> list[int]:
-        """Tokens that spell text which must come next, if any is known."""
+        """Return tokens that spell text which must come next, if any is known."""
         return []
 
 
@@ -574,11 +574,11 @@ class Observer(abc.ABC):
 
     @abc.abstractmethod
     def is_on(self) -> bool:
-        """Asked at each step. While it is off, the step does nothing else for it."""
+        """Return whether to show it this step. If not, the step does nothing else for it."""
 
     @abc.abstractmethod
     def see(self, view: View) -> None:
-        """Called once for a row in a step, however often the chain has this observer."""
+        """Read a row, once in a step, however often the chain has this observer."""
 
 
 @dataclass(frozen=True)

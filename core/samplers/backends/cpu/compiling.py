@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
+import logging
 import pickle
 import secrets
 import signal
@@ -13,7 +15,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import caching, event, serialize
+from numba.core import caching, codegen, compiler, event, serialize
+
+_log = logging.getLogger("samplers")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,23 +27,53 @@ _CHECKSUM_BYTES = 32
 _MOST_FILES = 16  # several releases of Python and kinds of CPU may share a folder
 
 
+class _UnbuiltLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Holds a kernel's code for its callers, without optimising it or making machine code.
+
+    numba would do both for every kernel together with all that it calls, so a small function would
+    be built once for each kernel above it. Only the entry's machine code ever runs.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        # numba would now store an address in the machine code, for calls from Python.
+        self._codegen = copy.copy(self._codegen)
+        self._codegen.set_env = lambda name, environment: None
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.state.library = _UnbuiltLibrary(self.state.targetctx.codegen(), "kernel")
+
+
+_INNER = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+
+
 def kernel(function: F) -> F:
-    """A function that only other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    """Compile a function that only other kernels call."""
+    return numba.njit(**_INNER)(function)
 
 
 def lanewise(function: F) -> F:
-    """A small function of vectors, which stay in registers only if it is inlined."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    """Compile a small function inline, so that its vectors stay in registers."""
+    return numba.njit(forceinline=True, **_INNER)(function)
 
 
 def view(function: F) -> F:
-    """A function that returns part of an array, which a kernel can do only by being inlined."""
+    """Compile a function that returns part of an array, which only an inlined one can do."""
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 def source_digest() -> str:
-    """Changes with anything that goes into the kernels. numba's cache watches only one file."""
+    """Return a hash of all the kernels' source, since numba's cache watches only one file."""
     here = Path(__file__).parent
     shared = [here.parent / name for name in _SHARED]
     digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
@@ -86,6 +120,7 @@ class _CheckedCache(caching.FunctionCache):  # type: ignore[misc]
             checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
             if checksum == _checksum(path, code):
                 return self._impl.rebuild(target_context, pickle.loads(code))
+        _log.warning("samplers is compiling its CPU kernels. That takes half a minute, once.")
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:

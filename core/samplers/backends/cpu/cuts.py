@@ -26,7 +26,7 @@ def keep_from(row: Row, low: Any, min_keep: int) -> None:
 
 @kernel
 def floor(row: Row, step: Any) -> Any:
-    """The lowest value that a `Floor` keeps."""
+    """Return the lowest value that a `Floor` keeps."""
     stage, gap = row.stage, step.offset
     if step.deviation != 0:
         gap += step.deviation * stage.scale * count_and_deviation(survivors(row), stage.top)[1]
@@ -101,7 +101,7 @@ def ceiling(row: Row, step: Any, protected: Ints) -> None:
 
 @kernel
 def value_at(stage: Any, gap: float) -> Any:
-    """The lowest value whose logit is at least the best one plus `gap`."""
+    """Return the lowest value whose logit is at least the best one plus `gap`."""
     exact = stage.top + min(gap, 0.0) * (1 + _EPSILON / 2) / stage.scale
     if not exact > LOWEST:
         return LOWEST

@@ -225,8 +225,9 @@ def _raise_mark(row: Row, count: int, token: int, length: int) -> int:
 
 @kernel
 def _sanitize_marked(row: Row, count: int) -> None:
-    """Edits do not read the row, so they deal with `+inf` only if they meet it.
+    """Give all the mass to the tokens at `+inf`, if a marked token is one of them.
 
+    Edits do not read the whole row, so they deal with `+inf` only if they meet it.
     That is soon enough: the tokens edited so far are finite, and so are dropped now.
     """
     for at in range(count):
@@ -252,7 +253,7 @@ def _drop_marked(row: Row, count: int, least: int) -> None:
 
 @kernel
 def _tokens_after_breaker(tokens: Ints, breakers: Ints, longest: int) -> int:
-    """How many tokens follow the breaker that starts last, up to `longest`."""
+    """Return how many tokens follow the breaker that starts last, up to `longest`."""
     seconds, first_sets = nth_list(breakers, SECOND_TOKENS), nth_list(breakers, FIRST_SETS)
     reach = longest + nth_list(breakers, LONGEST_REST)[0]
     for start in range(len(tokens) - 1, max(len(tokens) - 1 - reach, -1), -1):

@@ -22,11 +22,11 @@ TINY = np.finfo(np.float32).tiny
 
 @lanewise
 def larger(a: Lanes, b: Any) -> Lanes:
-    """`b` where `a` is NaN."""
+    """Return the lane-wise maximum, which is `b` where `a` is NaN."""
     return where(a > b, a, b)
 
 
 @lanewise
 def smaller(a: Lanes, b: Any) -> Lanes:
-    """`b` where `a` is NaN."""
+    """Return the lane-wise minimum, which is `b` where `a` is NaN."""
     return where(a < b, a, b)

@@ -27,7 +27,7 @@ _REBIAS = (127 - 15) << 23  # between the two formats' exponents
 
 @kernel
 def widen(halves: Any, values: Floats, is_bfloat: bool) -> None:
-    """It may spoil the values after the last, up to a whole vector."""
+    """Convert 16-bit floats to float32. It may overwrite up to a vector past the last value."""
     for at in range(0, len(halves), LANES):
         if at + LANES <= len(halves):
             bits = convert(load(halves, at), np.int32)

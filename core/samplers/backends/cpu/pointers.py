@@ -10,7 +10,7 @@ from numba.np.arrayobj import populate_array
 
 @extending.intrinsic  # type: ignore[untyped-decorator]
 def array_at(typing: Any, address: Any, length: Any, dtype: Any) -> Any:
-    """`length` items of `dtype` at `address`."""
+    """Return an array of `length` items of `dtype` at `address`."""
     kind = types.Array(dtype.dtype, 1, "C")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -114,7 +114,7 @@ def _digit(value: Any, shift: int, digits: int) -> Any:
 
 @kernel
 def _count_within(terms: Floats, count: int, limit: float) -> int:
-    """How many of the running sums are at most `limit`."""
+    """Return how many of the running sums are at most `limit`."""
     total = 0.0
     for at in range(count):
         total += terms[at]

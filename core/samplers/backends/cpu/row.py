@@ -131,7 +131,7 @@ def erase(values: Floats, block: int) -> None:
 
 @lanewise
 def shift_of(stage: Any) -> Any:
-    """What is subtracted from the values so that the best logit fits in float32."""
+    """Return what is subtracted from the values so that the best logit fits in float32."""
     return np.float32(0) if abs(stage.top * np.float32(stage.scale)) < INF else stage.top
 
 
@@ -166,7 +166,7 @@ def end_packing(row: Row, low: Any, count: int) -> None:
 
 @view
 def survivors(row: Row) -> Floats:
-    """The live values in whole blocks, among others that are `-inf` or NaN."""
+    """Return the live values in whole blocks, among others that are `-inf` or NaN."""
     values = row.values
     if is_cut(row.stage):
         values = row.packed[: (pack(row, LOWEST) + BLOCK - 1) // BLOCK * BLOCK]
@@ -175,7 +175,7 @@ def survivors(row: Row) -> Floats:
 
 @kernel
 def weigh(row: Row, needs: int) -> tuple[float, float]:
-    """The total weight of the live tokens, and the expected `logit - best logit`."""
+    """Return the total weight of the live tokens, and the expected `logit - best logit`."""
     stage = row.stage
     if stage.known >= needs and not is_cut(stage):
         return stage.total, stage.mean

@@ -50,7 +50,7 @@ class Ranking(NamedTuple):
 
 @kernel
 def find_edge(row: Row, ranking: Ranking, target: float, total: float) -> Any:
-    """The highest key such that the live tokens from it up weigh `target`; or else `LOWEST`.
+    """Return the highest key such that the live tokens from it up weigh `target`, or `LOWEST`.
 
     `total` is about the weight of all live tokens, or 0 if unknown. It serves only the guess.
     """
@@ -81,7 +81,10 @@ def find_edge(row: Row, ranking: Ranking, target: float, total: float) -> Any:
 
 @kernel
 def _head_bound(row: Row, ranking: Ranking, target: float) -> Any:
-    """The slots are tokens too: if they alone weigh enough, the edge lies no lower than theirs."""
+    """Return a first guess at a value under the edge.
+
+    The slots are tokens too. If they alone weigh enough, the edge lies no lower than theirs.
+    """
     find_all_peaks(row)
     peaks = len(row.values) // PER_BLOCK
     _fill_slots(row, peaks)
@@ -91,7 +94,7 @@ def _head_bound(row: Row, ranking: Ranking, target: float) -> Any:
 
 @lanewise
 def _negligible(row: Row, ranking: Ranking, dropped: float) -> Any:
-    """A value so low that all the tokens under it cannot weigh as much as is dropped."""
+    """Return a value so low that all the tokens under it cannot weigh as much as is dropped."""
     if dropped <= 0:
         return LOWEST
     gap = math.log2(dropped / len(row.values)) / ranking.curve.rate
@@ -100,7 +103,7 @@ def _negligible(row: Row, ranking: Ranking, dropped: float) -> Any:
 
 @kernel
 def nth_best(row: Row, rank: int) -> Any:
-    """The value at `rank`, counted from 1, or `LOWEST` if fewer tokens are live."""
+    """Return the value at `rank`, counted from 1, or `LOWEST` if fewer tokens are live."""
     if rank <= 1:
         return row.stage.top
     return find_edge(row, Ranking(INF, row.stage.top, curve_of(0.0)), float(rank), 0.0)
@@ -108,7 +111,7 @@ def nth_best(row: Row, rank: int) -> Any:
 
 @kernel
 def nth_slot(row: Row, peaks: int, rank: float) -> Any:
-    """From the first `peaks`: a value that `rank` tokens reach, and seldom many more, or `-inf`."""
+    """Return a value that `rank` of the first `peaks` reach, and seldom many more, or `-inf`."""
     _fill_slots(row, peaks)
     for slot in range(0, _SLOTS, LANES):
         store(row.weights, slot, spread(np.float32(1)))
@@ -166,7 +169,7 @@ def _list(row: Row, ranking: Ranking, count: int) -> int:
 
 @kernel
 def _select(row: Row, count: int, target: float) -> Any:
-    """Quickselect by weight. It reorders the lists, and gives `-inf` if they weigh too little."""
+    """Return the key at which the weights reach `target`, or `-inf`. It is a quickselect."""
     keys, weights, edge, seed = row.keys, row.weights, -INF, 0
     while count:
         store(keys, count, spread(NAN))
@@ -196,7 +199,7 @@ def _median(a: Any, b: Any, c: Any) -> Any:
 
 @kernel
 def _bracket(row: Row, ranking: Ranking, target: float, total: float) -> tuple[Any, Any, bool]:
-    """Two keys that probably lie around the edge, and whether most of the row lies above them."""
+    """Return two keys that probably enclose the edge, and whether most of the row is above."""
     head = row.stage.packed_count
     size = _pack_sample(row)
     estimate, _, _ = _list_sample(row, ranking, head, size, INF)

@@ -31,7 +31,7 @@ _AHEAD = 2048  # values; memory then works while the arithmetic does
 
 @lanewise
 def peak_of(values: Floats, block: int) -> Lanes:
-    """The lane-wise maximum of a block. NaN counts as `-inf`."""
+    """Return the lane-wise maximum of a block. NaN counts as `-inf`."""
     peak = spread(-INF)
     for part in range(PER_BLOCK):
         peak = larger(load(values, block * BLOCK + part * LANES), peak)
@@ -53,7 +53,10 @@ def scan(values: Floats, peaks: Floats) -> Any:
 def scan_and_weigh(
     values: Floats, peaks: Floats, scale: float, wants_mean: Any
 ) -> tuple[Any, float, float]:
-    """As `scan`; also returns the total weight, and the expected `logit - best logit` if wanted."""
+    """Fill in `peaks`, and return the largest value, the total weight and, if wanted, the mean gap.
+
+    The mean gap is the expected `logit - best logit`.
+    """
     curve, top, blocks = curve_of(scale), -INF, len(values) // BLOCK
     totals = moments = spread(0.0)
     for first in range(0, blocks, _RUN):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 @functools.cache
 def allowed() -> int:
-    """How many threads the CPU affinity and `OMP_NUM_THREADS` allow."""
+    """Return how many threads the CPU affinity and `OMP_NUM_THREADS` allow."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )

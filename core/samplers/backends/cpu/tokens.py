@@ -72,7 +72,7 @@ def source_of(history: FullHistory, form: int, notes: Any = None) -> Source:
 
 
 def packed_source(rows: PackedRows) -> Source:
-    """The arrays are torch's. `span_of` says what the columns hold in this form."""
+    """Return the source for an engine's torch arrays. `span_of` says what its columns hold."""
     tokens, size = rows.tokens, rows.tokens.itemsize
     dense = rows.columns()
     drafts, slots, prompt_ends, positions, counts = map(columns.of_array, dense)
@@ -107,7 +107,7 @@ def span_of(source: Any, row: int, slot: int) -> Span:
 
 @lanewise
 def position_of(span: Span) -> int:
-    """As `FullHistory.positions`."""
+    """Return the length of a row's output, drafts included."""
     return span.end - span.prompt_end + max(span.draft_end - span.draft_start, 0)
 
 

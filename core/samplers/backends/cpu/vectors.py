@@ -40,7 +40,7 @@ class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
 
 
 def has_feature(name: str) -> bool:
-    """Whether the CPU that numba compiles for has it. Its cache is kept apart by features."""
+    """Return whether the CPU that numba compiles for has a feature, such as `avx2`."""
     return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
@@ -182,7 +182,7 @@ def any_lane(e: _Emitter, mask: Lanes) -> Any:
 
 @_operation(lambda mask: types.int64)
 def lane_bits(e: _Emitter, mask: Lanes) -> Any:
-    """Bit `i` is lane `i`."""
+    """Return the mask as an integer, in which bit `i` is lane `i`."""
     return e.bits(mask)
 
 
@@ -199,7 +199,7 @@ def sum_lanes(e: _Emitter, v: Lanes) -> Any:
 
 @_operation(lambda v: types.float32 if v.element == types.float32 else None)
 def max_lane(e: _Emitter, v: Lanes) -> Any:
-    """No lane may be NaN."""
+    """Return the largest lane. None may be NaN."""
     return e.call(f"llvm.vector.reduce.fmax.v{LANES}f32", ir.FloatType(), v, fastmath=["nnan"])
 
 
@@ -229,7 +229,7 @@ def reinterpret(e: _Emitter, v: Lanes, kind: Any) -> Lanes:
 
 @_operation(lambda table, indices: Vector(types.int32))
 def look_up(e: _Emitter, table: Any, indices: Lanes) -> Lanes:
-    """`table[indices % 32]`, for int32 and with AVX-512 only."""
+    """Return `table[indices % 32]`, for int32 and with AVX-512 only."""
     data = e.context.make_array(e.types[0])(e.context, e.builder, table).data
     halves = e.builder.bitcast(data, indices.type.as_pointer())
     low, high = (e.builder.load(e.builder.gep(halves, [_I32(n)]), align=4) for n in (0, 1))

@@ -30,7 +30,7 @@ class Curve(NamedTuple):
 
 @lanewise
 def curve_of(scale: float) -> Curve:
-    """A scale of 0 gives every token the weight 1."""
+    """Return the curve for an inverse temperature. A scale of 0 gives every token the weight 1."""
     rate = np.float32(min(max(scale, _LEAST_SCALE) / LN2, float(HIGHEST)) if scale else 0.0)
     return Curve(rate, np.float32(max(_LEAST_EXPONENT / rate, LOWEST)))
 
@@ -63,6 +63,6 @@ _factors = _by_table if has_feature("avx512f") else _by_polynomial
 
 @lanewise
 def weight_of(gap: Lanes, curve: Curve) -> Lanes:
-    """Within 2e-7, and exactly 1 at no gap."""
+    """Return the weight at a gap from the best value: within 2e-7, and exactly 1 at no gap."""
     whole, part = _factors(gap, curve)
     return whole * part
