@@ -13,6 +13,8 @@ import platform
 import shutil
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,7 +39,7 @@ def require_platform(wanted: str) -> None:
 
 
 def python_release(python: Path | str) -> str | None:
-    """As in "3.12", or None if that Python does not run."""
+    """Return a release such as "3.12", or None if that Python does not run."""
     try:
         return output(python, "-c", "import sys; print(*sys.version_info[:2], sep='.')")
     except (OSError, subprocess.CalledProcessError):
@@ -49,7 +51,7 @@ def output(*command: Path | str) -> str:
 
 
 def set_up(environment: Environment) -> Path:
-    """Returns the environment's Python, with the package installed editable."""
+    """Return the environment's Python, with the package installed editable."""
     require_platform(environment.platform)
     folder = ROOT / environment.folder
     python, stamp = folder / "bin/python", folder / ".installed"
@@ -76,22 +78,22 @@ def set_up(environment: Environment) -> Path:
 
 
 def set_up_triton(python: Path, release: str) -> Path:
-    """Returns a folder that holds that release alone, so that other parts run without Triton."""
+    """Return a folder that holds that release alone, so that other parts run without Triton."""
     return _set_up_apart(python, "triton", release)
 
 
 def set_up_nvrtc(python: Path, release: str) -> Path:
-    """Returns a folder that holds the shared libraries of that release of NVRTC."""
+    """Return a folder that holds the shared libraries of that release of NVRTC."""
     return next(_set_up_apart(python, NVRTCS[release], release).rglob("libnvrtc.so.*")).parent
 
 
 def set_up_disassembler(python: Path) -> Path:
-    """Returns a folder that holds `nvdisasm`."""
+    """Return a folder that holds `nvdisasm`."""
     return next(_set_up_apart(python, "nvidia-cuda-nvdisasm", NVDISASM).rglob("nvdisasm")).parent
 
 
 def _set_up_apart(python: Path, name: str, release: str) -> Path:
-    """Installs one distribution into a folder of its own, and returns that."""
+    """Install one distribution into a folder of its own, and return the folder."""
     folder = python.parents[1] / name / release
     with _lock(name):
         if not (folder / ".installed").exists():
@@ -101,7 +103,7 @@ def _set_up_apart(python: Path, name: str, release: str) -> Path:
 
 
 def set_up_runner() -> None:
-    """nox has a small environment of its own, so that a part installs only what it uses."""
+    """Give nox a small environment of its own, so that a part installs only what it uses."""
     folder = ROOT / RUNNER
     with _lock(RUNNER):
         if not _is_sound(folder, None) or not (folder / "bin/nox").exists():
@@ -119,7 +121,7 @@ def _is_sound(folder: Path, release: str | None) -> bool:
 
 @contextlib.contextmanager
 def _installing(folder: Path) -> Iterator[None]:
-    """An install that is cut short can leave half a package, which pip takes for a whole one."""
+    """Mark the folder during an install, since pip takes a half-installed package for whole."""
     (folder / ".installing").touch()
     yield
     (folder / ".installing").unlink()
@@ -180,12 +182,30 @@ def _require_release(python: Path | str, least: str) -> None:
 
 @contextlib.contextmanager
 def _lock(name: str) -> Iterator[None]:
-    """One set-up of a folder at a time. The lock lies outside it, as it may be cleared."""
+    """Allow one set-up of a folder at a time. The lock lies outside it, as it may be cleared."""
     locks = ROOT / ".venv-locks"
     locks.mkdir(exist_ok=True)
-    with (locks / name).open("w") as file:
+    with (locks / name).open("w") as file, _reporting(f"Setting up {name}"):
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+@contextlib.contextmanager
+def _reporting(activity: str) -> Iterator[None]:
+    """Print `activity` once the block has run for 2 seconds, and then every 10."""
+    start, done = time.monotonic(), threading.Event()
+
+    def report() -> None:
+        pause = 2
+        while not done.wait(pause):
+            _say(f"{activity} ({time.monotonic() - start:.0f} s)")
+            pause = 10
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def _pip(python: Path, *arguments: Path | str) -> None:

@@ -6,13 +6,15 @@ import argparse
 import inspect
 import io
 import os
+import shlex
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from samplers import hooks
+from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, warn
 from samplers.toolkit.command_line.printing import print_note, printable
 
@@ -22,12 +24,13 @@ _LONGEST_USAGE_ERROR = 200
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model may write what the terminal cannot show
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_note("warning", message)
-            options = _read(sys.argv[1:] if arguments is None else list(arguments))
+            options = _parse(sys.argv[1:] if arguments is None else list(arguments))
             options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -49,17 +52,73 @@ class _Parser(argparse.ArgumentParser):
         sys.exit(_fail(f"{message[:_LONGEST_USAGE_ERROR]} (see {self.prog} --help)", 2))
 
 
-def _read(words: list[str]) -> argparse.Namespace:
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version  # slow to import
+
+        print("samplers", version("samplers"))
+        parser.exit()
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     """Parse the arguments. `serve` passes on all that follows `--` to its engine."""
-    if words[:1] != ["serve"] or "--" not in words:
-        return _parser().parse_args(words)
-    options = _parser().parse_args(words[: words.index("--")])
-    options.passed_on = words[words.index("--") + 1 :]
+    parser, passed_on = _parser(), None
+    if not words:
+        return argparse.Namespace(run=lambda options: parser.print_help())
+    if words[0] == "serve" and "--" in words:
+        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
+    elif words[0] == "check":
+        words = ["check", *_join_flags(words[1:])]
+    options, unknown = parser.parse_known_args(words)
+    if unknown:
+        hint = _hint(unknown, options)
+        message = f"unrecognized arguments: {' '.join(unknown):.100}{hint}"
+        command = "" if words[0].startswith("-") else f" {words[0]}"
+        sys.exit(_fail(f"{message} (see samplers{command} --help)", 2))
+    if passed_on is not None:
+        options.passed_on = passed_on
     return options
+
+
+def _join_flags(words: list[str]) -> list[str]:
+    """Return the arguments of `check`, with flags such as `--temp 0.7` joined into its source."""
+    if {"--", "-h", "--help"} & set(words):
+        return words
+    own = _Parser(prog="samplers check", add_help=False)
+    own.add_argument("--dialect")
+    options, rest = own.parse_known_args(words)
+    if not rest or not rest[0].startswith("-"):
+        return words
+    dialect = [] if options.dialect is None else [f"--dialect={options.dialect}"]
+    return [*dialect, "--", rest[0] if len(rest) == 1 else shlex.join(rest)]
+
+
+def _hint(unknown: list[str], options: argparse.Namespace) -> str:
+    """Return a sentence that says where unknown flags belong, or an empty string."""
+    if hasattr(options, "passed_on"):
+        return ". Sampling parameters go in a request or in --config, and the engine's after --"
+    if hasattr(options, "chain") and any(map(_is_sampling_flag, unknown)):
+        return ". Sampling parameters go in --chain, as in --chain 'top_k(40) | temperature(0.7)'"
+    return ""
+
+
+def _is_sampling_flag(word: str) -> bool:
+    name = word.partition("=")[0].lstrip("-").replace("-", "_")
+    if not word.startswith("--") or not name:
+        return False
+    is_like_a_sampler = any(one.startswith(name) or one in name for one in known_samplers())
+    return is_like_a_sampler or name.startswith(("rep", "dynatemp"))
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="samplers", description="LLM sampling rules for any engine.")
+    parser.add_argument(
+        "--version",
+        action=_ShowVersion,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version",
+    )
     commands = parser.add_subparsers(title="commands", required=True)
     for name, configure in hooks.commands().items():
         about = inspect.getdoc(configure) or ""

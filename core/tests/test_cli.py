@@ -1,20 +1,37 @@
 """The command line, with a stand-in for the engine."""
 
+import inspect
+import io
 import json
 import os
+import pydoc
 import subprocess
 import sys
+import threading
+import types
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from pydantic import Field
+from pydantic.dataclasses import dataclass
 
-from samplers import MinP, TopK, hooks, parse
+from runners import require_torch
+from samplers import Dry, MinP, Sampler, TopK, hooks, parse
+from samplers.chain.arguments import arguments_of
 from samplers.chain.registry import known_samplers
 from samplers.cli import main
 from samplers.errors import EarlyEndWarning, warn
+from samplers.toolkit.command_line import loading, progress
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "samplers.md"
+
+
+@pytest.fixture(autouse=True)
+def no_progress(monkeypatch):
+    """Keep standard error the same however slow the machine is."""
+    monkeypatch.setattr("samplers.toolkit.command_line.progress.FIRST_NOTICE", None)
 
 
 @pytest.fixture
@@ -71,7 +88,7 @@ def test_check_prints_only_the_chain_on_standard_output(command, tmp_path):
     assert (status, out) == (0, "temperature(2) | top_k(3)\n")
     warning, dialect, ignored = error.splitlines()
     assert "'top_q'. Did you mean" in warning
-    assert dialect.startswith("dialect: webui (assumed")
+    assert dialect.startswith("dialect: webui (detected")
     assert ignored == "ignored: seed, min_keep, top_q"
 
 
@@ -94,9 +111,15 @@ REFUSED = [
     (["check", "{}", "--dialect", "lamacpp"], 1, "Did you mean 'llamacpp'"),
     (["generate", "--preset", "absent", "Hi"], 1, "No such file"),
     (["generate", "--preset", "a", "--chain", "top_k(1)", "Hi"], 2, "not allowed with"),
-    ([], 2, "required"),
     (["lst"], 2, "invalid choice"),
-    (["list", "x" * 1000], 2, "unrecognized"),
+    (["list", "top_k", "x" * 1000], 2, "unrecognized"),
+    (["list", "x" * 1000], 1, "Unknown sampler"),
+    (["list", "min_q"], 1, "Did you mean 'min_p'"),
+    (["generate", "--temperature", "0.7", "Hi"], 2, "go in --chain"),
+    (["generate", "Hi", "--top-k=4"], 2, "go in --chain"),
+    (["generate", "Hi", "--repeat-penalty", "1.1"], 2, "go in --chain"),
+    (["generate", "Hi", "--colour"], 2, "--colour (see samplers generate --help)"),
+    (["serve", "m", "--temperature", "1"], 2, "--config"),
     (["generate"], 2, "PROMPT"),
     (["generate", "\udcff"], 2, "UTF-8"),
     (["generate", "--seed", "1.5", "Hi"], 2, "--seed"),
@@ -139,6 +162,7 @@ def test_a_missing_engine_names_the_extra():
     done = python(
         "-c",
         "import sys; sys.modules.update(torch=None, transformers=None);"
+        "from samplers.toolkit.command_line import progress; progress.FIRST_NOTICE = None;"
         "from samplers.cli import main; sys.exit(main(['generate', 'Hi']))",
     )
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
@@ -264,3 +288,152 @@ def test_generate_escapes_a_models_text_and_an_engines_complaints(use_engine, co
     assert (status, out) == (1, kept + ESCAPED)
     assert error.startswith(f"warning: {ESCAPED}\nTraceback")
     assert error.endswith(f"RuntimeError: {ESCAPED}\n")
+
+
+def test_the_version_and_help_without_arguments(command):
+    assert command("--version") == (0, f"samplers {version('samplers')}\n", "")
+    assert command() == command("--help")
+
+
+@pytest.mark.parametrize("name", ["min_p", "min-p", "MinP"])
+def test_list_shows_one_sampler_in_full(command, name):
+    status, out, _ = command("list", name)
+    assert (status, out.partition("\n")[0]) == (0, "min_p(p, min_keep=1)")
+    assert "arXiv:2407.01082" in out
+    assert "top_k" not in out
+
+
+def test_list_as_json(command):
+    records = json.loads(command("list", "--json")[1])
+    assert [record["name"] for record in records] == list(known_samplers())
+    record = json.loads(command("list", "min_p", "--json")[1])
+    assert record in records
+    p, min_keep = record["arguments"]
+    assert (p["required"], "default" in p, min_keep["default"]) == (True, False, 1)
+
+
+def test_the_reference_is_short_and_has_every_argument(command):
+    text = command("list", "--markdown")[1]
+    assert len(text.split()) <= 4000
+    sections = dict(section.split("\n", 1) for section in text.split("### ")[1:])
+    for name, sampler in known_samplers().items():
+        for argument in arguments_of(sampler):
+            place = sections[name] + sections["Shared arguments"]
+            assert f"- `{argument.name}`: " in place
+            assert argument.description in place
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--temp", "0.7", "--top-k", "40"],
+        ["--temp=0.7", "--top-k=40"],
+        ["--temp 0.7 --top-k 40"],
+        ["--temp", "0.7", "--dialect", "llamacpp", "--top-k", "40"],
+        ["--", "--temp 0.7 --top-k 40"],
+    ],
+)
+def test_check_takes_flags(command, words):
+    status, out, error = command("check", *words)
+    assert (status, out) == (0, "top_k(40) | temperature(0.7)\n")
+    assert "assumed" not in error
+
+
+def test_check_takes_one_flag(command):
+    assert command("check", "--temp=0.7")[:2] == (0, "temperature(0.7)\n")
+
+
+@pytest.fixture
+def pipe(monkeypatch):
+    return lambda data: monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+
+@pytest.mark.parametrize(
+    "data", [b"top_k(3)\n", b"top_k: 3\n", b"--top-k 3\n", '{"top_k": 3}'.encode("utf-16")]
+)
+def test_a_preset_on_standard_input(use_engine, command, pipe, data):
+    use_engine(lambda prompt, *, chain, write, **options: write(chain))
+    for arguments in ["check", "-"], ["generate", "--preset", "-", "Hi"]:
+        pipe(data)
+        assert command(*arguments)[:2] == (0, "top_k(3)\n")
+
+
+def test_a_prompt_on_standard_input(use_engine, command, pipe):
+    use_engine(lambda prompt, *, write, **options: write(repr(prompt)))
+    pipe("é\nb\n".encode())
+    assert command("generate", "-") == (0, "'é\\nb'\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "data", "message"),
+    [
+        (["check", "-"], b"", "Standard input is empty"),
+        (["check", "-"], b"top_p(2)", "samplers: standard input: "),
+        (["generate", "-"], b"\xff", "UTF-8"),
+        (["generate", "--preset", "-", "-"], b"Hi", "not both"),
+    ],
+)
+def test_bad_standard_input(command, pipe, arguments, data, message):
+    pipe(data)
+    status, out, error = command(*arguments)
+    assert (status, out, error.count("\n")) == (1, "", 1)
+    assert message in error
+
+
+def test_a_slow_start_is_reported_once_and_only_until_the_first_text(
+    use_engine, command, monkeypatch
+):
+    notes, noted = [], threading.Event()
+    monkeypatch.setattr(progress, "FIRST_NOTICE", 0)
+    monkeypatch.setattr(progress, "LATER_NOTICES", None)
+    monkeypatch.setattr(progress, "print_note", lambda _, text: (notes.append(text), noted.set()))
+
+    def engine(prompt, *, model, write, **options):
+        with loading(model):
+            assert noted.wait(60)
+        write("text")
+        assert not progress._in_use.locked()
+
+    use_engine(engine)
+    assert command("generate", "--model", "m", "Hi") == (0, "text\n", "")
+    assert [note.partition(",")[0] for note in notes] == ["starting m"]
+
+
+def test_a_slow_gpu_compile_is_logged(monkeypatch):
+    require_torch()
+    from samplers.backends import self_check
+
+    lines, logged = [], threading.Event()
+
+    def warning(message, *values):
+        lines.append(message % values)
+        logged.set()
+
+    monkeypatch.setattr(self_check._log, "warning", warning)
+    monkeypatch.setattr(self_check, "_NOTICE_AFTER", 0)
+    monkeypatch.setattr(self_check, "_compare", lambda *_: None if logged.wait(60) else "silent")
+    logits = types.SimpleNamespace(dtype="float16", device="cuda:0", shape=(1, 9))
+    assert self_check.find_fault(None, None, logits) is None
+    assert len(lines) == 1
+    assert "GPU kernels for float16 logits on cuda:0" in lines[0]
+
+
+def test_help_shows_a_samplers_real_arguments():
+    @dataclass(frozen=True)
+    class Own(Sampler):
+        a: int = Field(ge=0)
+        b: float = Field(default=2, kw_only=True)
+        c: tuple[int, ...] = Field(default_factory=tuple)
+
+        def lower(self, vocabulary):
+            return []
+
+    for _ in "before pydantic builds the class", "after":
+        assert str(inspect.signature(Own)) == "(a, c=Ellipsis, *, b=2)"
+        assert Own(1).b == 2
+    text = pydoc.render_doc(Dry, renderer=pydoc.plaintext)
+    assert "Dry(multiplier, base=1.75, allowed_length=2, " in text
+    assert "**kwargs" not in text
+    for sampler in known_samplers().values():
+        names = [argument.name for argument in arguments_of(sampler)]
+        assert list(inspect.signature(sampler).parameters) == names

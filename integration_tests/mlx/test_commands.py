@@ -24,6 +24,12 @@ def without(package, code, *arguments):
     return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
 
 
+@pytest.fixture(autouse=True)
+def no_progress(monkeypatch):
+    """Keep standard error the same however slow the machine is."""
+    monkeypatch.setattr("samplers.toolkit.command_line.progress.FIRST_NOTICE", None)
+
+
 @pytest.fixture
 def command(capsys, folder):
     def command(*arguments, model=folder):
@@ -73,6 +79,12 @@ def test_a_grammar_warns_only_if_it_is_cut_off(command):
     status, out, err = command("--regex=[0-9]{5}", "--max-tokens=2", "Hi")
     assert (status, len(out)) == (0, 3)
     assert "cut off after 2 tokens" in err
+
+
+def test_it_says_when_max_tokens_cuts_the_text(command):
+    status, _, err = command("--chain=min_length(9)", "--max-tokens=2", "Hi")
+    assert status == 0
+    assert "cut off after 2 tokens. The limits are --max-tokens" in err
 
 
 def test_it_fails_if_the_grammar_does(command, tokenizer, monkeypatch):

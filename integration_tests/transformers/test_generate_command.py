@@ -19,6 +19,12 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GREEDY = ["--chain", "temperature(0)"]
 
 
+@pytest.fixture(autouse=True)
+def no_progress(monkeypatch):
+    """Keep standard error the same however slow the machine is."""
+    monkeypatch.setattr("samplers.toolkit.command_line.progress.FIRST_NOTICE", None)
+
+
 @pytest.fixture
 def command(capsys):
     def command(*arguments):
@@ -80,6 +86,13 @@ def test_it_stops_on_any_end_token_and_does_not_print_it(command, folder, models
     transformers.GenerationConfig(eos_token_id=models_own).save_pretrained(folder)
     chain = "no_repeat_ngram(1) | temperature(0)"
     assert command("--model", folder, "--chain", chain, "w5")[:2] == (0, text)
+
+
+def test_it_says_when_max_tokens_cuts_the_text(command, folder):
+    error = command("--model", folder, *GREEDY, "--max-tokens", 3, "w5")[2]
+    assert "cut off after 3 tokens. The limits are --max-tokens" in error
+    ending = "--chain", "no_repeat_ngram(1) | temperature(0)"  # the end token is the fourth
+    assert "cut off" not in command("--model", folder, *ending, "--max-tokens", 4, "w5")[2]
 
 
 def test_it_stops_where_the_context_ends(command, folder):

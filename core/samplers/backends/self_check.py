@@ -1,7 +1,11 @@
-"""Tries a GPU backend on a device before any request depends on it. That also compiles it."""
+"""Compiles a GPU backend and compares it with `array`, before any request depends on it."""
 
 from __future__ import annotations
 
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,9 @@ from samplers.backends.workspace import Workspace
 from samplers.errors import SamplerError, raise_if_out_of_memory
 from samplers.filter_tables import FilterTable, Spellings, symbol_of
 from samplers.history import History, HistoryChecker
+
+_log = logging.getLogger("samplers")
+_NOTICE_AFTER = 2.0  # seconds; a check that finds its kernels in the cache is usually quicker
 
 # The programs are short, so that no step hides a fault in an earlier one.
 PROGRAMS: list[tuple[p.Primitive, ...]] = [
@@ -49,7 +56,8 @@ _LEADS = (5, 4.5, 3.75, 3, 2.5)  # of the first tokens, over all the others toge
 def find_fault(runner: Any, xp: Ops, logits: Array) -> str | None:
     """Return why a kind of `Runner` cannot be trusted with such logits, if it cannot."""
     try:
-        return _compare(runner, xp, logits.dtype, logits.shape[1])
+        with _logging_if_slow(logits):
+            return _compare(runner, xp, logits.dtype, logits.shape[1])
     except SamplerError as error:
         return f"cannot run on {logits.device} ({str(error)[:600]})"
     except Exception as error:  # each compiler and the driver have their own
@@ -61,8 +69,22 @@ def find_fault(runner: Any, xp: Ops, logits: Array) -> str | None:
         return f"cannot run on {logits.device} ({type(cause).__name__}: {reason})"
 
 
+@contextlib.contextmanager
+def _logging_if_slow(logits: Array) -> Iterator[None]:
+    """Log one line if the block is slow, which is the sign of a compile that all backends share."""
+    message = "Compiling and checking the GPU kernels for %s logits on %s. This can take a minute."
+    timer = threading.Timer(_NOTICE_AFTER, _log.warning, (message, logits.dtype, logits.device))
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
 def inputs(vocab: int) -> tuple[Array, Array]:
-    """A row of logits, and a history long enough for threads to contend over its tokens."""
+    """Return a row of logits, and a history long enough for threads to contend over its tokens."""
     rng = np.random.default_rng(0)
     # With few distinct values, no cut falls near enough to an edge for rounding to decide it.
     values = rng.normal(0, 3, vocab).round() / 1.25

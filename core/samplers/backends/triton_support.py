@@ -9,6 +9,7 @@ from samplers.backends.faults import Fault, fault_of
 
 
 def refusal(xp: Ops, logits: Array) -> str | None:
+    """Return why the backend cannot take these logits, if it cannot."""
     device = getattr(getattr(logits, "device", None), "type", None)
     # The interpreter runs on the host, where it could not follow the kernels' device addresses.
     if device != ("cpu" if is_interpreted() else "cuda"):

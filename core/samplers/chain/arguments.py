@@ -1,8 +1,9 @@
-"""A sampler's arguments as people read them: the allowed values, and why one was refused."""
+"""Describes a sampler's arguments: their allowed values, and why one was refused."""
 
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import typing
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -33,6 +34,7 @@ class Argument(NamedTuple):
 
 
 def check_class(sampler: type) -> None:
+    """Raise `SamplerError` unless the class is a pydantic dataclass."""
     # The standard library's decorator leaves an `__init__` that validates nothing.
     holder = next((cls for cls in sampler.__mro__ if "__dataclass_fields__" in vars(cls)), sampler)
     if "__pydantic_fields__" not in vars(holder):
@@ -42,6 +44,7 @@ def check_class(sampler: type) -> None:
 
 
 def arguments_of(sampler: type) -> list[Argument]:
+    """Return a sampler class's arguments, in order."""
     fields: dict[str, FieldInfo] = sampler.__pydantic_fields__  # type: ignore[attr-defined]
     return [
         Argument(
@@ -52,6 +55,22 @@ def arguments_of(sampler: type) -> list[Argument]:
         )
         for name, field in fields.items()
     ]
+
+
+def signature_of(sampler: Any, with_self: bool = False) -> inspect.Signature:
+    """Return the signature of a sampler class. A default that a factory makes shows as `...`."""
+    new = inspect.Parameter
+    parameters = [new("self", new.POSITIONAL_ONLY)] if with_self else []
+    for name, field in sampler.__pydantic_fields__.items():
+        if field.init is not False:
+            kind = new.KEYWORD_ONLY if field.kw_only is True else new.POSITIONAL_OR_KEYWORD
+            default = ... if field.default_factory else field.default
+            parameters.append(
+                new(name, kind, default=new.empty if field.is_required() else default)
+            )
+    parameters.sort(key=lambda parameter: parameter.kind)
+    # pydantic lets a required argument follow an optional one, which `Signature` would refuse.
+    return inspect.Signature(parameters, __validate_parameters__=False)
 
 
 def refusal_of(sampler: Any, error: ValidationError) -> SamplerError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import ConfigDict, ValidationError
 
 from samplers import limits
-from samplers.chain.arguments import REQUIRED, arguments_of, check_class, refusal_of
+from samplers.chain.arguments import REQUIRED, arguments_of, check_class, refusal_of, signature_of
 from samplers.chain.syntax import Spelled, write_call
 from samplers.errors import SamplerError
 from samplers.primitives import Primitive
@@ -22,10 +23,22 @@ if TYPE_CHECKING:
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
-class _RefusesClearly(abc.ABCMeta):
-    """Turns pydantic's errors into ours, for plugins' samplers too."""
+class _SamplerType(abc.ABCMeta):
+    """Gives every sampler class its real signature, and turns pydantic's errors into ours."""
+
+    @property
+    def __signature__(cls) -> inspect.Signature | None:
+        return signature_of(cls) if hasattr(cls, "__pydantic_fields__") else None
 
     if not TYPE_CHECKING:  # or checkers would lose each sampler's own signature
+
+        def __setattr__(cls, name: str, value: Any) -> None:
+            if name == "__signature__":  # pydantic's own, which spells out every validator
+                return
+            super().__setattr__(name, value)
+            # `help` also lists pydantic's `__init__`, which takes `*args` and `**kwargs`.
+            if name == "__pydantic_fields__" and "__init__" in vars(cls):
+                cls.__init__.__signature__ = signature_of(cls, with_self=True)
 
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
             check_class(cls)
@@ -39,7 +52,7 @@ class _RefusesClearly(abc.ABCMeta):
                 raise refusal_of(cls, error) from None
 
 
-class Sampler(Spelled, metaclass=_RefusesClearly):
+class Sampler(Spelled, metaclass=_SamplerType):
     """The base of every sampling rule.
 
     A subclass is a frozen pydantic dataclass whose fields are the rule's arguments. Its name in
@@ -64,19 +77,19 @@ class Sampler(Spelled, metaclass=_RefusesClearly):
 
     @abc.abstractmethod
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:
-        """The primitives that carry out this rule; none if it is off.
+        """Return the primitives that carry out this rule, or an empty list if it is off.
 
         To check a chain's limits it is also called with a stand-in that knows no real token.
         """
 
     @property
     def greedy(self) -> bool:
-        """Whether a chain with this sampler draws by argmax."""
+        """Return whether a chain with this sampler draws by argmax."""
         return False
 
     @property
     def parts(self) -> tuple[Sampler, ...]:
-        """The samplers and conditions in its arguments, which limits and policies also count."""
+        """Return the samplers and conditions in its arguments, which limits and policies count."""
         return ()
 
     def spends(self) -> Mapping[limits.Budget, int]:
@@ -84,10 +97,10 @@ class Sampler(Spelled, metaclass=_RefusesClearly):
         return {}
 
     def check_on_server(self) -> None:
-        """Refuse what is fine in a script, but too costly to take from a stranger."""
+        """Raise `SamplerError` if the sampler is too costly for an untrusted request."""
 
     def with_effort(self, effort: int) -> Sampler:
-        """Return the sampler with its work on the host bounded, for a stranger's request.
+        """Return the sampler with its work on the host bounded, for an untrusted request.
 
         `effort` is 1 under the default `max_cost`, and grows in step with that.
         """

@@ -1,4 +1,4 @@
-"""`samplers check`: what a preset or a piece of text would run."""
+"""`samplers check`: prints the chain that a preset or a piece of text would run."""
 
 import argparse
 import os
@@ -16,7 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
     The dialect, the keys that were ignored, the defaults that the tool would have added, a high
     cost and any warnings go to standard error.
     """
-    parser.add_argument("source", metavar="FILE_OR_TEXT")
+    about = "a file, chain text, settings, flags such as --temp 0.7, or - for standard input"
+    parser.add_argument("source", metavar="FILE_OR_TEXT", help=about)
     chain_options.add_dialect(parser)
     return _run
 
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 def _run(options: argparse.Namespace) -> None:
     reading = chain_options.read(options.source, options.dialect, is_file=_is_file(options.source))
     if reading.dialect:
-        how = "" if options.dialect else " (assumed; --dialect names another)"
+        how = "" if options.dialect else " (detected; --dialect names another)"
         print(f"dialect: {reading.dialect}{how}", file=sys.stderr)
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
@@ -40,7 +41,9 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _is_file(source: str) -> bool:
-    """A mistyped file name should be reported as missing, not as malformed chain text."""
+    """Return whether `source` looks like a path, so that a mistyped one is reported as missing."""
+    if source == "-":
+        return True
     if os.path.exists(source) or source.lower().endswith((".json", ".yaml", ".yml", ".txt")):
         return True
     return not any(mark in source for mark in "({") and any(mark in source for mark in "/\\.")

@@ -1,4 +1,4 @@
-"""`samplers doctor`: what is installed, whether it works, and how fast it is on this machine."""
+"""`samplers doctor`: reports what is installed, whether it works, and how fast it is."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from samplers.commands.backend_check import CHAINS, check, check_in_child
 from samplers.errors import SamplerError
 from samplers.toolkit.command_line.generating import default_engine
 from samplers.toolkit.command_line.printing import printable
+from samplers.toolkit.command_line.progress import waiting
 
 _PACKAGES = ("samplers", "numpy", "numba", "torch", "triton")
 _VOCAB = 151_936
@@ -34,8 +35,10 @@ def _run(options: argparse.Namespace) -> None:
     loaded, faults = hooks.plugins()
     print("Plugins:", ", ".join(loaded), *(f"\n  {printable(fault)}" for fault in faults))
     usable: set[str] = set()
-    for name, device in _devices().items():
-        print(f"\n{name}")
+    with waiting("looking for a GPU"):
+        devices = _devices()
+    for name, device in devices.items():
+        print(f"\n{name}", flush=True)
         faults += _examine(device, usable)
     if (named := backends.chosen_name(None)) and named not in usable:
         faults.append(f"SAMPLERS_BACKEND names {named}, which runs on no device here.")
@@ -70,11 +73,12 @@ def _examine(device: str | None, usable: set[str]) -> list[str]:
     named, known = backends.chosen_name(None), hooks.backends()
     faults, times, default = [], {}, None
     for name in sorted(known, key=lambda name: -known[name].priority):
-        print(f"  {name}", end="", flush=True)
-        if device and name == "cuda":
-            found = check_in_child(name, device, _VOCAB)
-        else:
-            found = check(name, device, _VOCAB)
+        with waiting(f"checking the {name} backend"):
+            if device and name == "cuda":
+                found = check_in_child(name, device, _VOCAB)
+            else:
+                found = check(name, device, _VOCAB)
+        print(f"  {name}", end="")
         if found.refusal:
             print(f": not used; it {printable(found.refusal)}")
             # A backend that nothing would choose may be broken, as `cuda` is on an old GPU.

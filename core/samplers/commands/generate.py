@@ -1,4 +1,4 @@
-"""`samplers generate`. The work is done by an engine's plugin, which the core never imports."""
+"""`samplers generate`: streams a completion from an engine's plugin."""
 
 import argparse
 import warnings

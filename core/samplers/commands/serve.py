@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from samplers import hooks
 from samplers.errors import SamplerError
 from samplers.toolkit.command_line import printable
+from samplers.toolkit.command_line.progress import waiting
 
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
@@ -32,8 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 def _run(options: argparse.Namespace) -> None:
     from samplers.toolkit.serving import CONFIG_VARIABLE, Config
 
-    config = Config.from_file(options.config) if options.config else Config.from_environment()
-    intake, engine = config.intake(), _engine(options.engine)
+    with waiting("checking the config"):
+        config = Config.from_file(options.config) if options.config else Config.from_environment()
+        intake, engine = config.intake(), _engine(options.engine)
     if options.config:
         os.environ[CONFIG_VARIABLE] = os.path.abspath(options.config)
     if not os.environ.get(_METRICS_FOLDER):  # through which workers' counts reach the front end
@@ -54,6 +56,7 @@ def _run(options: argparse.Namespace) -> None:
         f"serving {options.model} with {engine} at http://{options.host}:{options.port}; {summary}"
     )
     print("samplers:", printable(line), file=sys.stderr, flush=True)
+    print(f"samplers: starting {engine}, which can take minutes", file=sys.stderr, flush=True)
     # -P keeps the working folder off the path, as the engine's own script would.
     os.execv(sys.executable, [sys.executable, *["-P"] * (sys.version_info >= (3, 11)), *command])
 

@@ -1,4 +1,4 @@
-"""What each built-in sampler means: one short class each, grouped by family."""
+"""The built-in samplers: one class each, grouped by family."""
 
 from collections.abc import Callable
 

@@ -38,8 +38,8 @@ def _check_range(start: int, stop: int | None) -> None:
 class Inside(Condition):
     """Hold while the last marker in the prompt and output is one of `open`.
 
-    The *age* is the number of tokens after that marker, and must lie from `start` up to `stop`.
-    Each opener restarts it. Markers are found as `ban` finds its phrases. Of two that end at the
+    The count of tokens after that marker must lie from `start` up to `stop`.
+    Each `open` restarts it. Markers are found as `ban` finds its phrases. Of two that end at the
     same token the longer counts.
     """
 

@@ -49,7 +49,7 @@ class When(Sampler):
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
-        """All the conditions that must hold."""
+        """Return all the conditions that must hold."""
         return self.condition if isinstance(self.condition, tuple) else (self.condition,)
 
     @property
@@ -155,13 +155,15 @@ class ThinkingBudget(Sampler):
     """
 
     n: Annotated[_Age | None, Field(description="0 closes at once, and None sets no cap.")]
-    message: Annotated[AnyText, Field(description="It is written before the closer.")] = ""
+    message: Annotated[AnyText, Field(description="It is written before the closing marker.")] = ""
     minimum: Annotated[
-        _Age, Field(description="Below this age, the first closer and the end tokens are banned.")
+        _Age,
+        Field(description="Neither the thinking nor the output may end before this many tokens."),
     ] = 0
-    soft: Annotated[_Age, Field(description="The age from which `slope` acts.")] = 0
+    soft: Annotated[_Age, Field(description="`slope` acts after this many tokens.")] = 0
     slope: Annotated[
-        Number, Field(ge=0, description="The closer's first token gains this much more each step.")
+        Number,
+        Field(ge=0, description="The closing marker's first token gains this much more each step."),
     ] = 0
     open: Markers = OPEN
     close: Markers = CLOSE

@@ -13,7 +13,7 @@ _NO_NUMBERS = bool, np.bool_, str, bytes
 
 
 def _only_numbers(value: Any) -> Any:
-    """pydantic would read `True` and `"1"` as numbers."""
+    """Refuse values such as `True` and `"1"`, which pydantic would read as numbers."""
     if isinstance(value, _NO_NUMBERS):
         raise ValueError("not a number")
     return value

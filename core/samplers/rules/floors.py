@@ -78,7 +78,7 @@ class Epsilon(Sampler):
 
 @dataclass(frozen=True)
 class Eta(Sampler):
-    """As `epsilon`, with a floor that sinks where the model is unsure.
+    """Keep the tokens above a probability floor that sinks where the model is unsure.
 
     The floor is `min(cutoff, sqrt(cutoff) * exp(-entropy))`.
 

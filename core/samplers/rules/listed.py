@@ -21,7 +21,7 @@ _HIGHEST_BIAS = 1e300  # far past float32, where it saturates anyway, and sums s
 
 
 def _summed(pairs: Any) -> _Pairs:
-    """One pair for each key, ids before text, and each in order."""
+    """Return one pair for each key with its biases summed, sorted with ids before text."""
     sums: dict[Any, float] = collections.defaultdict(float)
     for key, bias in pairs:
         sums[key] = min(max(sums[key] + bias, -_HIGHEST_BIAS), _HIGHEST_BIAS)

@@ -91,7 +91,7 @@ class Dry(Sampler):
         ]
 
     def _penalties(self) -> list[float]:
-        """By length of repeat. The list ends where it stops growing, and so does the search."""
+        """Return the penalty for each length of repeat, up to where it stops growing."""
         penalties = [0.0] * self.allowed_length + [min(self.multiplier, _HIGHEST_PENALTY)]
         while len(penalties) <= limits.SEQUENCE and penalties[-1] < _HIGHEST_PENALTY:
             penalties.append(min(penalties[-1] * self.base, _HIGHEST_PENALTY))

@@ -1,4 +1,4 @@
-"""What `samplers generate --engine mlx` runs: loads a model and streams one completion."""
+"""Loads a model and streams one completion, for `samplers generate --engine mlx`."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ def generate(
     for piece in mlx_lm.stream_generate(network, tokenizer, tokens, **kwargs):
         write(piece.text)
         output.append(piece.token)
-    if (chain := parse(chain)).has_grammar:
-        if piece.finish_reason == "length":
-            warn_of_cut_off(max_tokens)
-        else:
-            warn_of_early_end(chain, tokenizer, output, tokenizer.eos_token_ids)
+    chain = parse(chain)
+    if piece.finish_reason == "length":
+        warn_of_cut_off(max_tokens, chain.has_grammar)
+    elif chain.has_grammar:
+        warn_of_early_end(chain, tokenizer, output, tokenizer.eos_token_ids)
     return output

@@ -1,4 +1,4 @@
-"""The entry point. It is imported whenever samplers is used, so it imports no engine."""
+"""Registers the engine. Every use of samplers imports this module, so it must not import MLX."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -14,7 +14,7 @@ def register_engines(register: Callable[..., None]) -> None:
 
 
 def _rank() -> int:
-    """mlx-lm is the default where it is installed and torch, which transformers needs, is not."""
+    """Return a rank that makes mlx-lm the default where it is installed and torch is not."""
     has_mlx = find_spec("mlx_lm") and find_spec("transformers")  # it reads tokenizers with that
     return 1 if has_mlx and not find_spec("torch") else -1
 

@@ -1,4 +1,4 @@
-"""What `samplers generate` runs: loads a model on the CPU and streams one completion."""
+"""Loads a model on the CPU and streams one completion, for `samplers generate`."""
 
 from __future__ import annotations
 
@@ -61,11 +61,10 @@ def generate(
     jumps = chain.has_grammar and not compile(chain, tokenizer, end_tokens).needs.is_observed
     sequence: list[int] = (_jumping_if_possible(run) if jumps else run())[0].tolist()
     output = sequence[1 if config.is_encoder_decoder else input_ids.shape[1] :]
-    if chain.has_grammar:
-        if output[-1] in end_tokens:
-            warn_of_early_end(chain, tokenizer, output, end_tokens)
-        else:
-            warn_of_cut_off(kwargs["max_new_tokens"])
+    if output[-1] not in end_tokens:
+        warn_of_cut_off(len(output), chain.has_grammar)
+    elif chain.has_grammar:
+        warn_of_early_end(chain, tokenizer, output, end_tokens)
     return output
 
 
@@ -101,7 +100,7 @@ def _load(kind: Any, model: str, **options: Any) -> Any:
 
 
 def _end_tokens(model: str, config: Any, tokenizer: Any) -> list[int]:
-    """A chat model often ends its turn on a token that only one of its files names."""
+    """Return the end tokens of the model and of its tokenizer, which often differ for chat."""
     try:
         settings = transformers.GenerationConfig.from_pretrained(model)
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The entry point. It is imported whenever samplers is used, so it imports no engine."""
+"""Registers the engine. Every use of samplers imports this module, so it must not import torch."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""What commands that generate text share, and the engines behind them."""
+"""Helpers for commands that generate text, and for the engines behind them."""
 
 from samplers.toolkit.command_line.chain_options import chosen_chain
 from samplers.toolkit.command_line.completing import (

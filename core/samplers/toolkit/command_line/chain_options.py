@@ -1,9 +1,10 @@
-"""The options that choose a chain and its grammar, for every command that runs one."""
+"""Defines and reads the options that choose a chain and its grammar."""
 
 from __future__ import annotations
 
 import argparse
 import codecs
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -12,20 +13,23 @@ from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, quote
 from samplers.reading import read_typed
 from samplers.toolkit.command_line.printing import print_note
+from samplers.toolkit.command_line.standard_input import read_standard_input
 
 if TYPE_CHECKING:
+    from samplers.settings.dialects import Dialect
     from samplers.settings.reader import Reading
 
-_CUT_AND_HEAT = "min_p(0.1) | temperature(0.7)"
-_DEFAULT = f'dry(0.8, scope="output") | {_CUT_AND_HEAT}'
+_DEFAULT_WITH_GRAMMAR = "min_p(0.1) | temperature(0.7)"
+_DEFAULT = f'dry(0.8, scope="output") | {_DEFAULT_WITH_GRAMMAR}'
 _CHOICES_BYTES = 16 * 2**20
 
 
 def add_chain_options(parser: argparse.ArgumentParser, action: str) -> None:
     either = parser.add_mutually_exclusive_group()
-    about = f"the samplers (default: {_DEFAULT}; no dry under a grammar's option)"
+    about = f"the samplers (default: {_DEFAULT}; without dry if a grammar is given)"
     either.add_argument("--chain", action=action, metavar="TEXT", help=about)
-    either.add_argument("--preset", metavar="FILE", help="a preset file; FILE#MODEL in an .ini")
+    about = "a preset file, FILE#MODEL for one model of an .ini, or - for standard input"
+    either.add_argument("--preset", metavar="FILE", help=about)
     add_dialect(parser)
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--schema", metavar="FILE", help="a JSON Schema that the output must meet")
@@ -40,29 +44,51 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
 
 def chosen_chain(options: argparse.Namespace) -> Chain:
     """Return the chain that the parsed options ask for."""
+    if options.preset == "-" and getattr(options, "is_prompt_piped", False):
+        raise SamplerError("Standard input can hold the prompt or the preset, but not both.")
     grammar, is_file = _grammar(options), options.preset is not None
     source = options.preset if is_file else options.chain
     if source is None:
         # Structured text repeats itself, and DRY would push the model off the tokens that close it.
-        source = _DEFAULT if grammar is None else _CUT_AND_HEAT
+        source = _DEFAULT if grammar is None else _DEFAULT_WITH_GRAMMAR
     chain = read(source, options.dialect, is_file).chain
     return chain if grammar is None else grammar | chain
 
 
 def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
-    """As `load` or `parse`, but warnings are printed as plain lines."""
+    """Read a preset file or typed settings, and print their warnings as plain lines."""
     from samplers.settings.dialects import find_dialect
     from samplers.settings.files import looks_typed, read_file, split_choice
 
     dialect = None if dialect_name is None else find_dialect(dialect_name)
+    if is_file and source == "-":
+        reading = _read_piped(dialect)
     # `samplers check` guesses `is_file`, and `min_p=0.05` looks much like a file's name.
-    if (is_file and not looks_typed(source)) or split_choice(source)[1] is not None:
+    elif (is_file and not looks_typed(source)) or split_choice(source)[1] is not None:
         reading = read_file(source, dialect)
     else:
         reading = read_typed(source, dialect)
     for warning in reading.warnings:
         print_note("warning", warning)
     return reading
+
+
+def _read_piped(dialect: Dialect | None) -> Reading:
+    """Read standard input as a preset file, so that every format and encoding works."""
+    import tempfile
+
+    from samplers.settings.files import read_file
+
+    data = read_standard_input("preset")
+    with tempfile.TemporaryDirectory() as folder:
+        path, label = os.path.join(folder, "preset"), "standard input"
+        with open(path, "wb") as file:
+            file.write(data)
+        try:
+            reading = read_file(path, dialect)
+        except SamplerError as error:
+            raise SamplerError(str(error).replace(path, label)) from None
+    return reading._replace(warnings=[text.replace(path, label) for text in reading.warnings])
 
 
 def _grammar(options: argparse.Namespace) -> Sampler | None:
@@ -74,7 +100,7 @@ def _grammar(options: argparse.Namespace) -> Sampler | None:
 
 
 def _rule(name: str, source: str | list[str]) -> Sampler:
-    """By name, since the core imports no plugin."""
+    """Return the grammar sampler of this name. It is looked up, as the core imports no plugin."""
     kind: Callable[..., Sampler] | None = known_samplers().get(name)
     if kind is None:
         raise SamplerError("The grammars plugin did not load. Reinstall samplers.")

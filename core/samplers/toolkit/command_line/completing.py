@@ -1,4 +1,4 @@
-"""What the engines behind `samplers generate` do alike."""
+"""Helpers that the engines behind `samplers generate` share."""
 
 import contextlib
 import sys
@@ -10,19 +10,23 @@ import numpy as np
 from samplers.batch import Batch
 from samplers.chain import Chain
 from samplers.errors import EarlyEndWarning, SamplerError, warn
+from samplers.toolkit.command_line.progress import waiting
 from samplers.toolkit.requests import vocabulary_size
 
 
 @contextlib.contextmanager
 def loading(model: str) -> Iterator[None]:
+    """Report a slow load of `model`, and turn any failure into a one-line `SamplerError`."""
     try:
-        yield
+        with waiting(f"loading {model}, which a first run downloads"):
+            yield
     except Exception as error:  # the hub, JSON, safetensors and tokenizers each have their own
         reason = str(error).strip().partition("\n")[0]
         raise SamplerError(f"Cannot load the model {model!r:.80}: {reason:.300}") from error
 
 
 def encode_prompt(prompt: str, tokenizer: Any, is_chat: bool) -> list[int]:
+    """Return the prompt's token ids, within the chat template if `is_chat`."""
     if is_chat:
         turns = [{"role": "user", "content": prompt}]
         return list(
@@ -34,10 +38,12 @@ def encode_prompt(prompt: str, tokenizer: Any, is_chat: bool) -> list[int]:
     return tokens
 
 
-def warn_of_cut_off(length: int) -> None:
+def warn_of_cut_off(length: int, has_grammar: bool = True) -> None:
+    """Say on standard error that the output reached its limit before the model ended it."""
+    result = ", so it may not satisfy the grammar" if has_grammar else ""
     print(
-        f"\nwarning: the output was cut off after {length} tokens, so it may not satisfy the "
-        "grammar. The limits are --max-tokens and the model's context.",
+        f"\nwarning: the output was cut off after {length} tokens{result}. "
+        "The limits are --max-tokens and the model's context.",
         file=sys.stderr,
     )
 

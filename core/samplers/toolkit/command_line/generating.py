@@ -1,12 +1,16 @@
-"""The options and the run of a command that generates text. An engine's plugin does the work."""
+"""Defines the options of a command that generates text, and runs an engine's plugin on them."""
 
 import argparse
+import contextlib
 from collections.abc import Callable
+from typing import Any
 
 from samplers import hooks
 from samplers.chain import Chain
 from samplers.errors import SamplerError, quote
 from samplers.toolkit.command_line.chain_options import add_chain_options
+from samplers.toolkit.command_line.progress import waiting
+from samplers.toolkit.command_line.standard_input import read_standard_input
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -15,8 +19,9 @@ def add_generation_options(
     parser: argparse.ArgumentParser, prompts: str | None = None, chains: str = "store"
 ) -> None:
     """Add the options. `prompts` is the prompt's `nargs`, and `chains` the action of `--chain`."""
-    add, about = parser.add_argument, "goes in the model's chat template, if any"
-    add("prompt", nargs=prompts, type=_text, metavar="PROMPT", help=about)
+    add = parser.add_argument
+    about = "goes in the model's chat template, if any; - reads standard input"
+    add("prompt", nargs=prompts, type=_text, action=_StorePrompt, metavar="PROMPT", help=about)
     add(
         "--model",
         default=DEFAULT_MODEL,
@@ -36,20 +41,41 @@ def complete(
     """Complete the options' prompt, pass the text to `write`, and return its token ids."""
     if options.engine not in hooks.engines():
         raise SamplerError("No engine's plugin has loaded. Reinstall samplers.")
-    return hooks.engines()[options.engine].generate(
-        options.prompt,
-        model=options.model,
-        chain=chain,
-        seed=seed,
-        max_tokens=options.max_tokens,
-        write=write,
-    )
+    # One wait covers the imports, the download, the weights and the prompt, up to the first text.
+    with contextlib.ExitStack() as wait:
+        wait.enter_context(waiting(f"starting {options.model}, which a first run downloads"))
+
+        def end_wait_and_write(text: str) -> object:
+            wait.close()
+            return write(text)
+
+        return hooks.engines()[options.engine].generate(
+            options.prompt,
+            model=options.model,
+            chain=chain,
+            seed=seed,
+            max_tokens=options.max_tokens,
+            write=end_wait_and_write,
+        )
 
 
 def default_engine() -> str:
     """Return the name of the engine that best suits what is installed."""
     engines = hooks.engines()
     return max(engines, key=lambda name: engines[name].rank(), default="")
+
+
+class _StorePrompt(argparse.Action):
+    """Stores the prompt. For `-` that is standard input, without its last line break."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if values == "-":
+            try:
+                text = read_standard_input("prompt").decode("utf-8-sig")
+            except UnicodeDecodeError:
+                raise SamplerError("The prompt on standard input must be valid UTF-8.") from None
+            values, namespace.is_prompt_piped = text.removesuffix("\n").removesuffix("\r"), True
+        namespace.prompt = values
 
 
 def _count(text: str) -> int:
