@@ -72,7 +72,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
     options, unknown = parser.parse_known_args(words)
     if unknown:
         hint = _hint(unknown, options)
-        message = f"unrecognized arguments: {' '.join(unknown):.100}{hint}"
+        # An unknown flag's value is taken for the prompt, which leaves the real prompt over.
+        flags = [word for word in unknown if word.startswith("--")] or unknown
+        message = f"unrecognized arguments: {' '.join(flags):.100}{hint}"
         command = "" if words[0].startswith("-") else f" {words[0]}"
         sys.exit(_fail(f"{message} (see samplers{command} --help)", 2))
     if passed_on is not None:

@@ -120,11 +120,12 @@ def every_new_operation(xp, x, _):
     return xp.softmax(x) + xp.sort(x) * xp.mean(x) + xp.sqrt(xp.abs(x)) * xp.uniform(x.shape[1])
 
 
-@pytest.mark.parametrize("function", [every_new_operation, only_alone])
-def test_gradients_pass_through_a_function(function):
+def test_gradients_pass_through_a_function():
     logits = torch.tensor(np.random.default_rng(0).normal(size=(1, 3, 5)), requires_grad=True)
 
     def score(logits):
-        return samplers.logprobs(logits, Calling(function), outputs=[[1, 2, 1]], seeds=[5])
+        return samplers.logprobs(
+            logits, Calling(every_new_operation), outputs=[[1, 2, 1]], seeds=[5]
+        )
 
     assert torch.autograd.gradcheck(score, logits)

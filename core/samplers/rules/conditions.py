@@ -36,7 +36,7 @@ def _check_range(start: int, stop: int | None) -> None:
 
 @dataclass(frozen=True)
 class Inside(Condition):
-    """Hold while the last marker in the prompt and output is one of `open`.
+    """Match while the last marker in the prompt and output is one of `open`.
 
     The count of tokens after that marker must lie from `start` up to `stop`.
     Each `open` restarts it. Markers are found as `ban` finds its phrases. Of two that end at the
@@ -65,7 +65,7 @@ class Inside(Condition):
 
 @dataclass(frozen=True)
 class Thinking(Condition):
-    """Hold while the model thinks: after `<think>`, in the prompt too, and before `</think>`.
+    """Match while the model thinks: after `<think>`, in the prompt too, and before `</think>`.
 
     It is `inside` with those markers. A server with a reasoning parser uses that parser's.
     Markers are found as tokens, not as text. So one that is no token of its own is missed where it
@@ -87,7 +87,7 @@ class Thinking(Condition):
 
 @dataclass(frozen=True)
 class Position(Condition):
-    """Hold while the length of the output lies from `start` up to `stop`."""
+    """Match while the length of the output lies from `start` up to `stop`."""
 
     start: _Start = 0
     stop: _Stop = None
@@ -101,7 +101,7 @@ class Position(Condition):
 
 @dataclass(frozen=True)
 class EndsWith(Condition):
-    """Hold when the prompt and output end with one of some phrases, as `ban` finds them."""
+    """Match when the prompt and output end with one of some phrases, as `ban` finds them."""
 
     phrases: Markers
 
@@ -118,7 +118,7 @@ MinSpan = Annotated[Integer, Field(ge=0, description="The fewest tokens in all t
 
 @dataclass(frozen=True)
 class Looping(Condition):
-    """Hold when the output ends in a loop: one run of tokens, over and over.
+    """Match when the output ends in a loop: one run of tokens, over and over.
 
     For some period `p`, each of the last `max(p * repeats, min_span)` tokens of the output must
     equal the one `p` places before it in that span. Nobody has tuned the defaults.

@@ -41,7 +41,7 @@ class DynamicTemperature(Sampler):
     """
 
     low: Annotated[Number, Field(ge=0, description="The temperature at no entropy.")]
-    high: Annotated[Number, Field(ge=0, description="That of a uniform row; at least `low`.")]
+    high: Annotated[Number, Field(ge=0, description="For maximum entropy; at least `low`.")]
     exponent: Annotated[Number, Field(gt=0, description="Above 1 leans towards `low`.")] = 1.0
 
     def __post_init__(self) -> None:

@@ -27,7 +27,7 @@ class LengthBias(Sampler):
     """
 
     amount: Annotated[Number, Field(description="0 is off; below 0 lengthens.")]
-    power: Annotated[Number, Field(ge=0, le=8)] = 2
+    power: Annotated[Number, Field(ge=0, le=8, description="1 grows in a straight line.")] = 2
     tokens: Annotated[
         tuple[TokenId, ...] | None,
         Field(description="None is the end tokens."),
@@ -102,7 +102,7 @@ class CitePrompt(Sampler):
     """
 
     boost: Annotated[Number, Field(description="Below 0, the prompt is avoided.")] = 1
-    follow: Number = 0
+    follow: Annotated[Number, Field(description="Above 0, it favours copying.")] = 0
     end: Annotated[Flag, Field(description="The end tokens gain `boost` too.")] = True
 
     def lower(self, vocabulary: Vocabulary) -> list[Primitive]:

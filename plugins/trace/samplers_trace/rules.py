@@ -21,7 +21,7 @@ _known_points = weakref.WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class LogLogits(Sampler):
-    """While tracing is on, record the leading tokens, the number alive and the entropy here.
+    """While tracing is on, record the leading tokens, how many are live, and the entropy.
 
     It changes nothing, and may stand anywhere in a chain. After `mirostat` or `adaptive_p`, it sees
     the probabilities with which they draw. The operator chooses where records go.

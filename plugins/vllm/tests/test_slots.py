@@ -213,7 +213,7 @@ def test_we_draw_for_a_grammar_and_then_never_read_the_engines_tokens(runner, le
 def test_a_grammar_is_prepared_once_and_the_tokenizer_at_the_start(monkeypatch, letters):
     engine = Engine(None, "cpu", 1, letters)
     warm_up(engine.slots, engine.states, letters)
-    monkeypatch.delattr(tokens, "Tokens")
+    monkeypatch.delattr(tokens, "TokenTable")
     compiled, real = [], llguidance.ENGINE.compile
     noting = llguidance.ENGINE._replace(compile=lambda *given: compiled.append(0) or real(*given))
     monkeypatch.setattr(llguidance, "ENGINE", noting)

@@ -34,6 +34,8 @@ class _UnbuiltLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     be built once for each kernel above it. Only the entry's machine code ever runs.
     """
 
+    _codegen: Any
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -9,6 +9,7 @@ from samplers.toolkit.command_line.completing import (
 )
 from samplers.toolkit.command_line.generating import DEFAULT_MODEL, add_generation_options, complete
 from samplers.toolkit.command_line.printing import printable
+from samplers.toolkit.command_line.progress import waiting
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -18,6 +19,7 @@ __all__ = [
     "encode_prompt",
     "loading",
     "printable",
+    "waiting",
     "warn_of_cut_off",
     "warn_of_early_end",
 ]

@@ -43,7 +43,7 @@ def complete(
         raise SamplerError("No engine's plugin has loaded. Reinstall samplers.")
     # One wait covers the imports, the download, the weights and the prompt, up to the first text.
     with contextlib.ExitStack() as wait:
-        wait.enter_context(waiting(f"starting {options.model}, which a first run downloads"))
+        wait.enter_context(waiting(f"starting {options.model}"))
 
         def end_wait_and_write(text: str) -> object:
             wait.close()

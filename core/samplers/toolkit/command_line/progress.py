@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from samplers.toolkit.command_line.printing import print_note
 
-FIRST_NOTICE, LATER_NOTICES = 2.0, 10.0  # seconds before the first line, and between lines
+FIRST_NOTICE, LATER_NOTICES = 2.0, 3.0  # seconds before the first line, and between lines
 _in_use = threading.Lock()
 
 

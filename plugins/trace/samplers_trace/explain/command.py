@@ -11,7 +11,7 @@ from pathlib import Path
 
 from samplers import Chain, SamplerError
 from samplers.toolkit import limits, quote
-from samplers.toolkit.command_line import add_generation_options, chosen_chain, complete
+from samplers.toolkit.command_line import add_generation_options, chosen_chain, complete, waiting
 from samplers_trace import files
 from samplers_trace.destinations import tracing
 from samplers_trace.explain import report, terminal
@@ -101,7 +101,7 @@ def _generated(options: argparse.Namespace) -> Trace:
     print(f"Generating with --seed {seed}", file=sys.stderr)
     whole = Trace()
     for number, chain in enumerate(chains, 1):
-        with tracing() as trace:
+        with tracing() as trace, waiting(f"running {options.model}"):
             tokens = complete(options, chain, seed, write=lambda text: None)
         _add_last_token(trace, tokens)
         for record in trace:
