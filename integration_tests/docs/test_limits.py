@@ -370,7 +370,7 @@ GRAMMARS = {
     ("Options of a `choice` on a server", "1,000"): refusing(
         "1,000", lambda n: Choice(list(map(str, range(n)))).check_on_server()
     ),
-    ("Bytes of all its options on a server", "100,000"): before_compiling(
+    ("Bytes of all its options on a server", "100,000"): refusing(
         "100,000", lambda n: Choice(["a", "b" * (n - 1)]).check_on_server()
     ),
     ("A file for `--choices`", "16 MiB"): refusing(
