@@ -186,7 +186,8 @@ _TRITON_SAMPLE = [
         f"core/tests/test_random_chains.py::test_{name}"
         for name in ("each_kind_of_row", "long_chains_of_several_stages")
     ),
-    "core/tests/test_drawn_logprobs.py::test_a_rule_that_draws_gives_the_odds_that_it_drew_from",
+    "core/tests/test_drawn_logprobs.py::test_a_rule_that_draws_gives_the_odds_that_it_drew_from"
+    "[triton-torch-float32-5120]",
     "plugins/vllm/tests",
 ]
 _TRITON_ALL = "core/tests plugins/vllm/tests plugins/trace/tests/test_loggers.py"

@@ -242,7 +242,10 @@ def _compile(source: Source, tokens: TokenTable) -> tuple[Callable[[], Matcher],
 
 def _refusal(error: str) -> SamplerError:
     if "NoExtensionBias" in error:
-        return SamplerError("the tokenizer has no token that spells what must come next.")
+        return SamplerError(
+            "llguidance: no token can come next. The grammar has a dead end, or needs text that "
+            "the tokenizer cannot spell."
+        )
     return SamplerError(f"llguidance: {' '.join(error.partition('<state>')[0].split()):.300}")
 
 
