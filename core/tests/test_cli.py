@@ -396,7 +396,7 @@ def test_a_slow_start_is_reported_once_and_only_until_the_first_text(
 
     use_engine(engine)
     assert command("generate", "--model", "m", "Hi") == (0, "text\n", "")
-    assert [note.partition(",")[0] for note in notes] == ["starting m"]
+    assert [note.partition(" (")[0] for note in notes] == ["starting m"]
 
 
 def test_a_slow_gpu_compile_is_logged(monkeypatch):

@@ -11,7 +11,6 @@ import numpy as np
 
 from samplers import backends
 from samplers.arrays import NUMPY, Array, Ops, dtype_name
-from samplers.arrays.values import widened
 from samplers.backends.interface import PROCESS, Entry, Masks
 from samplers.backends.program import Program
 from samplers.backends.randomness import key_of
@@ -139,7 +138,8 @@ class Steps:
     """Runs programs on the steps of rollouts, with the fastest backend and no gradient."""
 
     def __init__(self, xp: Ops, logits: Array) -> None:
-        self._xp, self._logits, self._slot_count = xp, logits, 0
+        self._xp, self._vocab, self._slot_count = xp, logits.shape[2], 0
+        self._dtype = "float64" if dtype_name(logits) == "float64" else "float32"
 
     def add(self, program: Program, rollout: Rollout) -> int:
         """Return a new slot with this program and the rollout's seed."""
@@ -149,12 +149,12 @@ class Steps:
 
     def process(self, slot: int, x: Array, history: FullHistory, masks: Sequence[Masks]) -> Array:
         """Return a processed copy of some steps' logits, in at least float32."""
-        copy, rows = self._xp.copy(widened(self._xp, x)), Rows(np.full(len(x), slot), history)
-        return self._runner.run(PROCESS, copy, rows, masks)
+        copy = self._xp.copy(self._xp.astype(x, self._dtype))
+        return self._runner.run(PROCESS, copy, Rows(np.full(len(x), slot), history), masks)
 
     @functools.cached_property
     def _runner(self) -> SegmentedRunner:
         xp = self._xp
-        like = widened(xp, xp.zeros((1, self._logits.shape[2]), dtype_name(self._logits)))
+        like = xp.zeros((1, self._vocab), self._dtype)
         backend = backends.choose(backends.chosen_name(None), xp, like)
         return SegmentedRunner(backend, xp, like, Workspace())
