@@ -19,7 +19,9 @@ def zoo(name, *arguments):
 
 
 PEERS = {
-    f"phrase_bias({BIASES})": lambda: hf.SequenceBiasLogitsProcessor(BIASES),
+    f"phrase_bias({BIASES})": lambda: hf.SequenceBiasLogitsProcessor(
+        {tuple(ids): bias for ids, bias in BIASES}  # in a list, transformers 4 refuses the id 0
+    ),
     "length_decay(3, 1.2)": lambda: hf.ExponentialDecayLengthPenalty((3, 1.2), END, len(PROMPT)),
     'repetition_penalty(0.5, scope="prompt")': lambda: hf.EncoderRepetitionPenaltyLogitsProcessor(
         2.0, torch.tensor([PROMPT])
