@@ -9,9 +9,10 @@ import pytest
 
 import oracle
 import text_tokenizers
+from fixed_follower import FixedFollower
 from runners import read
 from samplers import Allow, BanText, Chain, KnownTokens, Sampler, SamplerError, Scripts, parse
-from samplers.primitives import Follower, Mask
+from samplers.primitives import Mask
 
 KELVIN = "\u212a"  # three bytes, which fold to the one of "k"
 PADDING = 11  # ids past the tokenizer's last, as in a model's output layer
@@ -212,19 +213,6 @@ def test_a_rule_that_would_leave_no_token_is_skipped(runner, tokenizer, rule):
     assert runner.kept(rule, row, tokenizer=tokenizer) == sorted(live)
 
 
-class _Constant(Follower):
-    def __init__(self, tokens):
-        self.words, self.mask = 32, np.packbits(np.isin(range(1024), tokens), bitorder="little")
-
-    def follow(self, kept, tokens):
-        return True
-
-    @classmethod
-    def fill(cls, followers, masks):
-        masks[:] = [follower.mask.view(np.int32) for follower in followers]
-        return {}
-
-
 @pydantic.dataclasses.dataclass(frozen=True)
 class OnlyThese(Sampler):
     """Stand in for a grammar that always allows the same tokens."""
@@ -232,7 +220,8 @@ class OnlyThese(Sampler):
     tokens: tuple[int, ...]
 
     def lower(self, vocabulary):
-        return [Mask(lambda: _Constant(self.tokens), vocabulary.end_tokens[0])]
+        allowed = np.isin(range(1024), self.tokens)
+        return [Mask(lambda: FixedFollower(allowed), vocabulary.end_tokens[0])]
 
 
 @pytest.mark.parametrize(("allowed", "kept"), [("ab1", "1"), ("ab", "b"), ("a", "a")])

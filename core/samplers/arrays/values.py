@@ -5,6 +5,11 @@ import math
 from samplers.arrays import Array, Ops, dtype_name
 
 
+def wide_dtype(dtype: str) -> str:
+    """Return the dtype in which logits of this dtype are computed: at least float32."""
+    return "float64" if dtype == "float64" else "float32"
+
+
 def widened(xp: Ops, logits: Array) -> Array:
     """Return the logits in at least float32."""
     return logits if dtype_name(logits) == "float64" else xp.astype(logits, "float32")

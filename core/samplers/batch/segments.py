@@ -85,7 +85,8 @@ class SegmentedRunner:
         if early is None:
             return self.whole.run(DRAW, logits, rows, ()) if task & DRAW else logits
         tokens, logprobs = self.whole.run(DRAW | LOGPROB, logits, rows, ())
-        return tokens, xp.where(logprobs == 0, early, logprobs)  # 0 where a step has drawn already
+        # If a step has drawn already, one token is left, and this last draw gives it 0.
+        return tokens, xp.where(logprobs == 0, early, logprobs)
 
     def _assign_segments(self, slot: int, segments: list[Entry]) -> None:
         for (_, changed), entry in zip(self._turns, _padded(segments), strict=False):

@@ -25,7 +25,7 @@ Markers = Annotated[
 _Start = Annotated[Integer, Field(ge=0, description="The lowest count at which it holds.")]
 _Stop = Annotated[
     Annotated[Integer, Field(ge=0)] | None,
-    Field(description="The count from which it no longer holds. None is never."),
+    Field(description="It matches only below this count. None is no bound."),
 ]
 
 

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import shutil
 import subprocess
 import sys
 
@@ -15,8 +14,6 @@ from samplers import cli
 from samplers_trace.compare import metrics, prompts, spreadsheet, terminal
 from samplers_trace.compare.results import Comparison, Text
 
-BROWSERS = "chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 PROMPTS = ["the cat sat on the mat", "hi"]  # of unlike lengths, so that one is padded
 
 
@@ -242,20 +239,10 @@ def test_what_does_not_fit_the_model_is_refused(run, tmp_path, capsys):
         assert f"compare needs {need}" in capsys.readouterr().err
 
 
-@pytest.fixture(scope="module")
-def browser():
-    pytest.importorskip("jinja2")
-    api = pytest.importorskip("playwright.sync_api")
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        pytest.skip(f"none of these browsers is on PATH: {', '.join(BROWSERS)}")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
-
-
 @pytest.fixture
 def show(browser, tmp_path):
     """Open a comparison's page. A console message or a further request fails the test."""
+    pytest.importorskip("jinja2")
     from samplers_trace.compare import report
 
     page, path, faults, requests = browser.new_page(), tmp_path / "page.html", [], []

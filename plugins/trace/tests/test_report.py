@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import shutil
 
 import numpy as np
 import pydantic
@@ -15,13 +14,6 @@ from samplers_trace import Candidate, LogitsRecord, LogLogits, LogSequence, Rule
 from samplers_trace.explain import report
 from samplers_trace.explain.story import Step, Story, candidates, has_changed, story_of
 
-BROWSERS = "chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome"
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-]
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 700}
 CHAINS = "top_k(6) | temperature(0.7) | top_k(50)", "temperature(3)"
 READ_CARDS = """cards => cards.map(card => ({
@@ -37,16 +29,6 @@ READ_CARDS = """cards => cards.map(card => ({
         };
     }),
 }))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        pytest.skip(f"none of these browsers is on PATH: {', '.join(BROWSERS)}")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from samplers import primitives
 from samplers.arrays import Array, Ops
-from samplers.arrays.values import widened
+from samplers.arrays.values import wide_dtype, widened
 from samplers.backends.array import calls, control, cuts, draws, edits, keyed, maps
 from samplers.backends.array.arguments import Arguments
 from samplers.backends.array.context import Context, Drawn, Members
@@ -52,7 +52,7 @@ class Logprobs:
     """Adds up each row's log-probability over its draws: that of a step, and the final one."""
 
     def __init__(self, xp: Ops, rows: int, dtype: str) -> None:
-        self._xp, self.sums = xp, xp.zeros(rows, "float64" if dtype == "float64" else "float32")
+        self._xp, self.sums = xp, xp.zeros(rows, wide_dtype(dtype))
 
     def add(self, places: Array, drawn: Drawn | None, has_live: Array, context: Context) -> None:
         if drawn:

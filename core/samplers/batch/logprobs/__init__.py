@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from samplers.arrays import dtype_name, ops_for
+from samplers.arrays.values import wide_dtype
 from samplers.batch.batch import Tokens, per_row
 from samplers.batch.compiling import compile
 from samplers.batch.logprobs.rollout import Rollout, Steps
@@ -56,7 +57,7 @@ def logprobs(
     chunks = [(row, one, part) for row, one in enumerate(scorers) for part in one.rollout.chunks()]
 
     def score(logits: Any) -> Any:
-        result = xp.zeros(rows * steps, "float64" if dtype_name(logits) == "float64" else "float32")
+        result = xp.zeros(rows * steps, wide_dtype(dtype_name(logits)))
         with xp.quiet():
             for row, scorer, part in chunks:
                 places = xp.upload(row * steps + np.arange(part.start, part.stop))

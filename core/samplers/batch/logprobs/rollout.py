@@ -11,6 +11,7 @@ import numpy as np
 
 from samplers import backends
 from samplers.arrays import NUMPY, Array, Ops, dtype_name
+from samplers.arrays.values import wide_dtype
 from samplers.backends.interface import PROCESS, Entry, Masks
 from samplers.backends.program import Program
 from samplers.backends.randomness import key_of
@@ -139,7 +140,7 @@ class Steps:
 
     def __init__(self, xp: Ops, logits: Array) -> None:
         self._xp, self._vocab, self._slot_count = xp, logits.shape[2], 0
-        self._dtype = "float64" if dtype_name(logits) == "float64" else "float32"
+        self._dtype = wide_dtype(dtype_name(logits))
 
     def add(self, program: Program, rollout: Rollout) -> int:
         """Return a new slot with this program and the rollout's seed."""

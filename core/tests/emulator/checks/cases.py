@@ -16,12 +16,13 @@ import emulator
 import oracle
 import random_inputs
 from agreement import assert_agrees
+from fixed_follower import FixedFollower
 from runners import Runner, read
 from samplers import Sampler, parse
 from samplers.arrays import ops_for
 from samplers.backends import workspace
 from samplers.backends.cuda import cache, driver
-from samplers.primitives import Follower, Mask
+from samplers.primitives import Mask
 
 os.environ.setdefault("SAMPLERS_WATERMARK_TEST", "1234567890123456789")
 
@@ -64,19 +65,6 @@ def tokenizer():
     return rust
 
 
-class _Fixed(Follower):
-    def __init__(self, allowed):
-        self.words, self.mask = len(allowed) // 32, np.packbits(allowed, bitorder="little")
-
-    def follow(self, kept, tokens):
-        return True
-
-    @classmethod
-    def fill(cls, followers, masks):
-        masks[:] = [follower.mask.view(np.int32) for follower in followers]
-        return {}
-
-
 @pydantic.dataclasses.dataclass(frozen=True)
 class RandomMask(Sampler):
     vocab: int
@@ -87,7 +75,7 @@ class RandomMask(Sampler):
         return np.random.default_rng(self.seed).random(-(-self.vocab // 32) * 32) < self.share
 
     def lower(self, vocabulary):
-        return [Mask(lambda: _Fixed(self.allowed()), END_TOKEN)]
+        return [Mask(lambda: FixedFollower(self.allowed()), END_TOKEN)]
 
 
 @dataclasses.dataclass(frozen=True)
