@@ -26,6 +26,13 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.fixture(autouse=True)
+def gradients_stay_on():
+    """Fail the test that leaves them off, and not whichever one needs them next."""
+    yield
+    assert not runners.HAS_TORCH or runners.torch.is_grad_enabled()
+
+
 @pytest.fixture(params=runners.FLOAT32, ids=str)
 def runner(request):
     """Each backend with each array library and device that it takes, in float32."""

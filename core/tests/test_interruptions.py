@@ -53,6 +53,19 @@ class Masked(samplers.Sampler):
         return [Mask(globals()[self.follower], END)]
 
 
+@contextlib.contextmanager
+def restoring_modes():
+    """Put back the thread's modes of NumPy and torch.
+
+    A trace function can also raise between the end of a `with` block and its `__exit__`.
+    """
+    with contextlib.ExitStack() as modes:
+        modes.enter_context(np.errstate())
+        if runners.HAS_TORCH:
+            modes.enter_context(runners.torch.enable_grad())
+        yield
+
+
 def fail_at_each_line(error):
     """Yield a context manager for each line in turn, until a call outruns the count."""
     for target in itertools.count():
@@ -70,7 +83,7 @@ def fail_at_each_line(error):
         @contextlib.contextmanager
         def failing(trace=trace):
             before = sys.gettrace()
-            with contextlib.suppress(error), np.errstate():
+            with contextlib.suppress(error), restoring_modes():
                 sys.settrace(trace)
                 try:
                     yield
