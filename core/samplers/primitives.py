@@ -13,7 +13,7 @@ import enum
 import functools
 import math
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, Protocol
 
@@ -592,66 +592,7 @@ class Observe(Primitive):
     observer: Observer
 
 
-class Kind(enum.IntEnum):
-    """The opcode by which a kernel knows a primitive. Edits come first, and then cuts."""
-
-    PENALIZE_SEEN = 0
-    PENALIZE_REPEATS = enum.auto()
-    BAN_REPEATS = enum.auto()
-    BIAS = enum.auto()
-    BAN = enum.auto()
-    BIAS_PHRASES = enum.auto()
-    RAMP = enum.auto()
-    FILTER = enum.auto()
-    FLOOR = enum.auto()
-    KEEP_BEST = enum.auto()
-    KEEP_MASS = enum.auto()
-    KEEP_TYPICAL = enum.auto()
-    KEEP_CURVATURE = enum.auto()
-    KEEP_ENTROPY = enum.auto()
-    CEILING = enum.auto()
-    SCALE = enum.auto()
-    SCALE_BY_ENTROPY = enum.auto()
-    BEND = enum.auto()
-    DRAW_UNDER_SURPRISE = enum.auto()
-    DRAW_NEAR_PROBABILITY = enum.auto()
-    KEYED = enum.auto()
-    GATE = enum.auto()
-    FORCE = enum.auto()
-    AGE = enum.auto()
-    LOOP = enum.auto()
-
-
-KINDS: Mapping[Any, Kind] = {
-    PenalizeSeen: Kind.PENALIZE_SEEN,
-    PenalizeRepeats: Kind.PENALIZE_REPEATS,
-    BanRepeats: Kind.BAN_REPEATS,
-    Bias: Kind.BIAS,
-    Ban: Kind.BAN,
-    BiasPhrases: Kind.BIAS_PHRASES,
-    Ramp: Kind.RAMP,
-    Filter: Kind.FILTER,
-    Floor: Kind.FLOOR,
-    KeepBest: Kind.KEEP_BEST,
-    KeepMass: Kind.KEEP_MASS,
-    KeepTypical: Kind.KEEP_TYPICAL,
-    KeepCurvature: Kind.KEEP_CURVATURE,
-    KeepEntropy: Kind.KEEP_ENTROPY,
-    Ceiling: Kind.CEILING,
-    Scale: Kind.SCALE,
-    ScaleByEntropy: Kind.SCALE_BY_ENTROPY,
-    Bend: Kind.BEND,
-    DrawUnderSurprise: Kind.DRAW_UNDER_SURPRISE,
-    DrawNearProbability: Kind.DRAW_NEAR_PROBABILITY,
-    Keyed: Kind.KEYED,
-    Gate: Kind.GATE,
-    Force: Kind.FORCE,
-    Age: Kind.AGE,
-    Loop: Kind.LOOP,
-}
-
-
-class Constraint(NamedTuple):
+class Domain(NamedTuple):
     """What one field of a primitive may hold."""
 
     holds: Holds
@@ -659,60 +600,11 @@ class Constraint(NamedTuple):
 
 
 @functools.cache
-def constraints(primitive: Any) -> dict[str, Constraint]:
-    """Return the constraint of each field that has one, by the field's name."""
+def domains(primitive: Any) -> dict[str, Domain]:
+    """Return the domain of each field that has one, by the field's name."""
     hints = typing.get_type_hints(primitive, include_extras=True).items()
     return {
-        name: Constraint(*typing.get_args(hint)[1:])
+        name: Domain(*typing.get_args(hint)[1:])
         for name, hint in hints
         if typing.get_origin(hint) is Annotated
     }
-
-
-def flattened(steps: Iterable[Primitive]) -> Iterator[Primitive]:
-    """Yield each step, and after it the tests and the branches that it holds."""
-    for step in steps:
-        yield step
-        yield from getattr(step, "tests", ())
-        if isinstance(step, Gate):
-            yield from flattened([*step.then, *step.otherwise])
-
-
-def count_ceilings(steps: Iterable[Primitive]) -> int:
-    """Return how many random streams the steps use. A `Gate`'s branches share theirs."""
-    return sum(
-        max(map(count_ceilings, (step.then, step.otherwise)))
-        if isinstance(step, Gate)
-        else isinstance(step, Ceiling)
-        for step in steps
-    )
-
-
-def stages(steps: Iterable[Primitive]) -> list[list[Primitive]]:
-    """Split steps into stages, after each of which a kernel must write the row and read it anew.
-
-    Within a stage, a row is only an interval of its values and a temperature. A stage ends where
-    that form breaks: before an edit that follows a cut, after a `Bend` or a protecting `Ceiling`,
-    and around a `Call`. A `Gate` counts as its branch with more stages, and what only
-    reads tokens or drops them at the start belongs to no stage.
-    """
-    found: list[list[Primitive]] = []
-    has_cut, has_ended = False, True
-    for step in _longest_way(steps):
-        if has_ended or isinstance(step, Call) or (has_cut and isinstance(step, Edit)):
-            found.append([])
-            has_cut = False
-        found[-1].append(step)
-        has_cut |= isinstance(step, Cut | ScaleByEntropy)
-        is_protecting = isinstance(step, Ceiling) and len(step.protected) > 0
-        has_ended = is_protecting or isinstance(step, Bend | Call)
-    return found
-
-
-def _longest_way(steps: Iterable[Primitive]) -> Iterator[Primitive]:
-    for step in steps:
-        if isinstance(step, Gate):
-            ways = [list(_longest_way(branch)) for branch in (step.then, step.otherwise)]
-            yield from max(ways, key=lambda way: (len(stages([KeepBest(1), *way])), len(way)))
-        elif not isinstance(step, Mask | Observe | Force):
-            yield step

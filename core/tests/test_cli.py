@@ -92,6 +92,10 @@ def test_check_prints_only_the_chain_on_standard_output(command, tmp_path):
     assert ignored == "ignored: seed, min_keep, top_q"
 
 
+def test_check_does_not_say_detected_when_the_form_names_the_tool(command):
+    assert "dialect: llamacpp" in command("check", "llama-cli --temp 0.7")[2].splitlines()
+
+
 def test_check_lists_the_defaults_that_the_tool_would_have_added(command):
     status, out, error = command("check", '{"top_k": 3, "min_p": 0}', "--dialect", "llamacpp")
     assert (status, out) == (0, "top_k(3)\n")
@@ -434,6 +438,7 @@ def test_help_shows_a_samplers_real_arguments():
     text = pydoc.render_doc(Dry, renderer=pydoc.plaintext)
     assert "Dry(multiplier, base=1.75, allowed_length=2, " in text
     assert "**kwargs" not in text
+    assert "Growth for each further token." in text
     for sampler in known_samplers().values():
         names = [argument.name for argument in arguments_of(sampler)]
         assert list(inspect.signature(sampler).parameters) == names

@@ -23,8 +23,10 @@ from samplers import History
 from samplers.arrays import ops_for
 from samplers.backends.cuda import driver, launch, scratch, source
 from samplers.backends.cuda.scratch import Scratch, Sizes
-from samplers.primitives import KINDS, KeepCurvature, flattened
+from samplers.opcodes import KINDS
+from samplers.primitives import KeepCurvature
 from samplers.toolkit import SeparateRows
+from samplers.walking import flattened
 
 DTYPES = "float32", "float16", "bfloat16"
 MIB = 2**20

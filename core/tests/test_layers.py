@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from samplers import Sampler, primitives
+from samplers import Sampler, opcodes, primitives
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = sorted(ROOT.glob("plugins/*/samplers_*"))
@@ -59,9 +59,9 @@ def test_the_check_finds_an_undeclared_name():
 
 
 def test_every_primitive_of_the_kernels_has_its_own_opcode_and_a_constraint_on_each_field():
-    assert sorted(primitives.KINDS.values()) == list(primitives.Kind)
-    for kind in primitives.KINDS:
+    assert sorted(opcodes.KINDS.values()) == list(opcodes.Kind)
+    for kind in opcodes.KINDS:
         nested = {"tests", "then", "otherwise", "since"}  # primitives, checked in their turn
-        assert primitives.constraints(kind).keys() == kind.__dataclass_fields__.keys() - nested - {
+        assert primitives.domains(kind).keys() == kind.__dataclass_fields__.keys() - nested - {
             "secret"
         }

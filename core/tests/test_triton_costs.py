@@ -24,8 +24,9 @@ from random_inputs import Dice
 from samplers import Batch, Chain, History, apply, backends, hooks
 from samplers.backends import columns
 from samplers.chain.lowering import lower
-from samplers.primitives import Edit, flattened, stages
+from samplers.primitives import Edit
 from samplers.vocabulary import Vocabulary
+from samplers.walking import flattened, stages
 from test_masks import Climb
 from test_no_sync import METHODS, every_primitive, tokens_from
 

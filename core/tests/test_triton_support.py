@@ -14,7 +14,7 @@ import torch
 from pydantic.dataclasses import dataclass
 
 import samplers
-from samplers import SamplerError, backends, hooks, primitives
+from samplers import SamplerError, backends, hooks, opcodes, primitives, walking
 from samplers.arrays import ops_for
 from samplers.backends import faults, triton_support
 from samplers.backends.self_check import CONTROL_PROGRAMS, PROGRAMS, find_fault, inputs
@@ -151,9 +151,9 @@ def test_an_interrupted_step_does_not_spoil_the_next(monkeypatch):
 @interpreted
 def test_the_self_check_has_every_primitive_that_the_kernels_run():
     checked = {type(step) for steps in PROGRAMS for step in steps}
-    control = map(type, primitives.flattened(sum(CONTROL_PROGRAMS, ())))
+    control = map(type, walking.flattened(sum(CONTROL_PROGRAMS, ())))
     control = set(control) - {primitives.Scale, primitives.KeepBest}
-    assert checked == primitives.KINDS.keys() - {primitives.KeepCurvature, *control}
+    assert checked == opcodes.KINDS.keys() - {primitives.KeepCurvature, *control}
 
 
 def test_a_missing_triton_falls_back(monkeypatch):

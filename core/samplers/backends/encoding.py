@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samplers import primitives
+from samplers import primitives, walking
 from samplers.arrays import NUMPY
 from samplers.backends.token_sets import sorted_set, tabulate
 from samplers.filter_tables import PackedLists
-from samplers.primitives import KINDS, Holds, constraints
+from samplers.opcodes import KINDS
+from samplers.primitives import Holds, domains
 
 UNBOUNDED = 2**62  # stands for None
 
@@ -27,7 +28,7 @@ _SCALARS = {
     **dict.fromkeys([Holds.INTEGER, Holds.FLAG], "i8"),
 }
 _FIELDS: dict[Any, dict[str, str]] = {
-    kind: {name: _SCALARS[c.holds] for name, c in constraints(kind).items() if c.holds in _SCALARS}
+    kind: {name: _SCALARS[c.holds] for name, c in domains(kind).items() if c.holds in _SCALARS}
     for kind in KINDS
 }
 
@@ -107,7 +108,7 @@ def _laid_out(steps: Sequence[Any], ceilings: int) -> Iterator[tuple[Any, dict[s
         yield step, {"occurrence": ceilings, "test_count": len(tests), "skip": len(then)}
         yield from ((test, {}) for test in tests)
         yield from then + otherwise
-        ceilings += primitives.count_ceilings([step])
+        ceilings += walking.count_ceilings([step])
 
 
 def _with_bounds(lists: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers import limits
+from samplers import limits, walking
 from samplers import primitives as p
 from samplers.filter_tables import LONGEST_SYMBOL
 
@@ -49,7 +49,7 @@ class Program:
     @functools.cached_property
     def list_entries(self) -> int:
         """Return how many token ids and numbers the program's steps list."""
-        return sum(map(list_entries_of, p.flattened(self.steps)))
+        return sum(map(list_entries_of, walking.flattened(self.steps)))
 
     @functools.cached_property
     def draw(self) -> p.Draw | None:

@@ -34,11 +34,11 @@ from samplers.primitives import (
     Map,
     Primitive,
     Test,
-    flattened,
 )
 from samplers.reading import ChainLike, parse
 from samplers.vocabulary import Vocabulary, index_if_read, known_end_tokens, known_index
 from samplers.vocabulary.token_index import TokenIndex, check_tokenizer
+from samplers.walking import flattened
 
 EndTokens = int | Iterable[int] | None
 

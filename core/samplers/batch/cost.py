@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samplers import limits
+from samplers import limits, walking
 from samplers import primitives as p
 from samplers.backends.program import list_entries_of, reach_of
 from samplers.chain import Sampler
@@ -87,11 +87,11 @@ def estimate(samplers: Iterable[Sampler], end_tokens: Iterable[int] = ()) -> Cos
         for one in own:
             steps[name] += _step_points(one, is_narrow)
             is_narrow |= isinstance(one, p.KeepBest) and one.count <= _FEW
-        tables = (getattr(one, "table", None) for one in p.flattened(own))
+        tables = (getattr(one, "table", None) for one in walking.flattened(own))
         meter.microseconds += sum(t.microseconds for t in tables if isinstance(t, StandInTable))
         preparations[name] = preparations.get(name, 0) + meter.microseconds
         lowered += own
-    step = _ROW + _STAGE * len(p.stages(lowered)) + sum(steps.values())
+    step = _ROW + _STAGE * len(walking.stages(lowered)) + sum(steps.values())
     microseconds = sum(preparations.values())
     if any(isinstance(one, p.Mask) for one in lowered):
         microseconds *= 2  # half of the time is set aside for compiling the grammar
@@ -106,7 +106,7 @@ def _step_points(step: p.Primitive, is_narrow: bool) -> float:
         branches = (
             sum(_step_points(one, is_narrow) for one in b) for b in (step.then, step.otherwise)
         )
-        forced = [len(one.tokens) for one in p.flattened([step]) if isinstance(one, p.Force)]
+        forced = [len(one.tokens) for one in walking.flattened([step]) if isinstance(one, p.Force)]
         # A `Force` may try its tests once for each of its tokens.
         return max(branches) + sum(_test_points(test, 1 + sum(forced)) for test in step.tests)
     kind, min_keep = type(step), getattr(step, "min_keep", 1)

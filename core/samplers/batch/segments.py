@@ -32,7 +32,8 @@ from samplers.backends.interface import (
 from samplers.backends.program import Program
 from samplers.backends.rows import Rows
 from samplers.backends.workspace import FALLBACK_BYTES, GATHER_BYTES, KERNEL_BYTES, Workspace
-from samplers.primitives import Force, Primitive, count_ceilings, flattened
+from samplers.primitives import Force, Primitive
+from samplers.walking import count_ceilings, flattened
 
 _COPIES = 5  # of a row, held at once while it is out
 

@@ -32,7 +32,7 @@ class Stepper:
         if tokenizer is not None:
             check_tokenizer(tokenizer)
         backend = backends.chosen_name(backend)
-        self._tokenizer, self._backend, self._workspace = tokenizer, backend, Workspace()
+        self._tokenizer, self._workspace = tokenizer, Workspace()
         self.compiled: dict[int, Compiled] = {}  # for each slot that has a request
         self._entries: dict[int, Entry] = {}
         self._changed: dict[int, Entry] = {}  # since the runner last heard

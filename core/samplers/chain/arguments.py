@@ -57,6 +57,13 @@ def arguments_of(sampler: type) -> list[Argument]:
     ]
 
 
+def argument_lines(sampler: type) -> list[str]:
+    """Return a line for each argument, with its allowed values and its meaning."""
+    arguments = arguments_of(sampler)
+    width = max((len(argument.name) for argument in arguments), default=0)
+    return [f"{a.name:{width}}  {a.allowed}. {a.description}".rstrip() for a in arguments]
+
+
 def signature_of(sampler: Any, with_self: bool = False) -> inspect.Signature:
     """Return the signature of a sampler class. A default that a factory makes shows as `...`."""
     new = inspect.Parameter

@@ -10,8 +10,9 @@ from samplers.chain.lowering import lower
 from samplers.chain.sampler import Condition, Sampler, with_parts
 from samplers.chain.syntax import Spelled
 from samplers.errors import SamplerError, quote
-from samplers.primitives import Draw, Keyed, Mask, stages
+from samplers.primitives import Draw, Keyed, Mask
 from samplers.vocabulary import StandInVocabulary
+from samplers.walking import stages
 
 
 class Chain(Spelled):

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from samplers.chain import soundness
 from samplers.chain.sampler import Condition, Sampler
 from samplers.errors import SamplerError
-from samplers.primitives import Draw, Force, Gate, Keyed, Mask, Observe, Primitive, Test, flattened
+from samplers.primitives import Draw, Force, Gate, Keyed, Mask, Observe, Primitive, Test
 from samplers.vocabulary import Vocabulary
+from samplers.walking import flattened
 
 
 def lower(samplers: Iterable[Sampler], vocabulary: Vocabulary) -> tuple[Primitive, ...]:

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import ConfigDict, ValidationError
 
 from samplers import limits
-from samplers.chain.arguments import REQUIRED, arguments_of, check_class, refusal_of, signature_of
+from samplers.chain.arguments import (
+    REQUIRED,
+    argument_lines,
+    arguments_of,
+    check_class,
+    refusal_of,
+    signature_of,
+)
 from samplers.chain.syntax import Spelled, write_call
 from samplers.errors import SamplerError
 from samplers.primitives import Primitive
@@ -39,6 +46,7 @@ class _SamplerType(abc.ABCMeta):
             # `help` also lists pydantic's `__init__`, which takes `*args` and `**kwargs`.
             if name == "__pydantic_fields__" and "__init__" in vars(cls):
                 cls.__init__.__signature__ = signature_of(cls, with_self=True)
+                cls.__init__.__doc__ = "\n".join(["Check the arguments.", "", *argument_lines(cls)])
 
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
             check_class(cls)

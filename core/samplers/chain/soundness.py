@@ -14,13 +14,13 @@ import numpy as np
 from samplers import limits
 from samplers.errors import SamplerError, quote
 from samplers.filter_tables import FilterTable
+from samplers.opcodes import KINDS
 from samplers.primitives import (
-    KINDS,
     Age,
     Bias,
     BiasPhrases,
     Call,
-    Constraint,
+    Domain,
     Draw,
     Force,
     Gate,
@@ -30,9 +30,9 @@ from samplers.primitives import (
     Mask,
     Observe,
     Ramp,
-    constraints,
-    flattened,
+    domains,
 )
+from samplers.walking import flattened
 
 _TESTS = {Age, Loop}
 _PRIMITIVES = {*KINDS, Mask, Observe, Call} - _TESTS
@@ -51,8 +51,8 @@ def check(lowered: Any, is_condition: bool = False) -> None:
     for step in lowered:
         if isinstance(step, Gate | Force | Ramp):
             _check_inside(step)
-        for name, constraint in constraints(step.__class__).items():
-            value, test = getattr(step, name), _test_for(constraint)
+        for name, domain in domains(step.__class__).items():
+            value, test = getattr(step, name), _test_for(domain)
             is_default = value is step.__dataclass_fields__[name].default
             if not is_default and not _passes(test, value):
                 raise SamplerError(
@@ -90,8 +90,8 @@ def _passes(test: _Test, value: Any) -> bool:
 
 
 @functools.cache
-def _test_for(constraint: Constraint) -> _Test:
-    least, most = constraint.range
+def _test_for(domain: Domain) -> _Test:
+    least, most = domain.range
 
     def is_integer(value: Any) -> bool:
         return isinstance(value, numbers.Integral) and least <= int(value) <= most
@@ -132,7 +132,7 @@ def _test_for(constraint: Constraint) -> _Test:
             _are_phrases,
         ),
         Holds.BREAKERS: _Test("a list of pairs of lists of token ids", _are_breakers),
-    }[constraint.holds]
+    }[domain.holds]
 
 
 def _are_ids(tokens: Any) -> bool:

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 def _run(options: argparse.Namespace) -> None:
     reading = chain_options.read(options.source, options.dialect, is_file=_is_file(options.source))
     if reading.dialect:
-        how = "" if options.dialect else " (detected; --dialect names another)"
+        how = " (detected; --dialect names another)" if reading.is_guess else ""
         print(f"dialect: {reading.dialect}{how}", file=sys.stderr)
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from samplers.chain import Sampler
-from samplers.chain.arguments import REQUIRED, Argument, arguments_of
+from samplers.chain.arguments import REQUIRED, Argument, argument_lines, arguments_of
 from samplers.chain.registry import known_samplers
 from samplers.chain.syntax import write_literal
 from samplers.errors import SamplerError, quote, suggestion
@@ -50,9 +50,7 @@ def _find(name: str) -> type[Sampler]:
 
 
 def _as_text(sampler: type[Sampler], in_full: bool) -> str:
-    arguments = arguments_of(sampler)
-    width = max((len(argument.name) for argument in arguments), default=0)
-    lines = [f"    {a.name:{width}}  {a.allowed}. {a.description}".rstrip() for a in arguments]
+    lines = [f"    {line}" for line in argument_lines(sampler)]
     summary, *details = _description(sampler).split("\n")
     if in_full:
         details += ["", f"In Python it is the class {sampler.__name__}."]

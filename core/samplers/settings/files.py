@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from samplers.chain.parser import parse_text
@@ -26,12 +26,21 @@ def read_file(path: str | os.PathLike[str], dialect: Dialect | None) -> Reading:
     if not isinstance(path, str | os.PathLike):
         raise SamplerError(f"Expected the path of a preset file; got {quote(path)}.")
     name, choice = split_choice(os.fsdecode(path))
+    label = name if os.path.exists(name) else quote(name)  # any text may be passed for a path
+    return _read_labelled(label, lambda: Source(_preset_text(name), name.lower(), choice), dialect)
+
+
+def read_bytes(data: bytes, label: str, dialect: Dialect | None) -> Reading:
+    """Read a preset that has no file. `label` says in messages where it came from."""
+    return _read_labelled(label, lambda: Source(_decoded(data, "preset")), dialect)
+
+
+def _read_labelled(label: str, source: Callable[[], Source], dialect: Dialect | None) -> Reading:
     try:
-        reading = _read(Source(_preset_text(name), name.lower(), choice), dialect)
+        reading = _read(source(), dialect)
     except SamplerError as error:
-        shown = name if os.path.exists(name) else quote(name)  # any text may be passed for a path
-        raise SamplerError(f"{shown}: {error}") from None
-    return reading._replace(warnings=[f"{name}: {warning}" for warning in reading.warnings])
+        raise SamplerError(f"{label}: {error}") from None
+    return reading._replace(warnings=[f"{label}: {warning}" for warning in reading.warnings])
 
 
 def split_choice(path: str) -> tuple[str, str | None]:
@@ -62,6 +71,10 @@ def read_text(path: str, kind: str) -> str:
             data = file.read(_MOST_BYTES + 1)
     except (OSError, ValueError) as error:
         raise SamplerError(f"{getattr(error, 'strerror', error)}.") from None
+    return _decoded(data, kind)
+
+
+def _decoded(data: bytes, kind: str) -> str:
     if len(data) > _MOST_BYTES:
         raise SamplerError(f"A {kind} file may have at most 1 MiB.")
     encoding = json.detect_encoding(data)

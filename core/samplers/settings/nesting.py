@@ -15,7 +15,7 @@ CONTAINERS = (
 _DEEPEST = 4
 
 
-def flattened(mapping: Mapping[str, Any], warnings: list[str], depth: int = 0) -> dict[str, Any]:
+def unnested(mapping: Mapping[str, Any], warnings: list[str], depth: int = 0) -> dict[str, Any]:
     """Return the keys of all levels as one mapping. An inner key wins, with a warning.
 
     A container stays behind as an empty mapping, since its name tells which tool it is for.
@@ -25,7 +25,7 @@ def flattened(mapping: Mapping[str, Any], warnings: list[str], depth: int = 0) -
     for container in containers:
         if depth == _DEEPEST:
             raise SamplerError(f"Settings are nested more than {_DEEPEST} deep. Flatten them.")
-        inner = list(Settings(flattened(_contents(container), warnings, depth + 1)))
+        inner = list(Settings(unnested(_contents(container), warnings, depth + 1)))
         flat[container.key] = {}
         by_name = {name: one for one in inner for name in SYNONYMS.get(one.name, [one.name])}
         for outer in Settings(flat):

@@ -14,7 +14,7 @@ from samplers.settings.building import samplers_on
 from samplers.settings.detection import DIALECT, candidates, named_dialect
 from samplers.settings.dialects import Dialect
 from samplers.settings.lookup import Key, Settings
-from samplers.settings.nesting import flattened
+from samplers.settings.nesting import unnested
 from samplers.settings.order import run_order, unread_order_keys
 from samplers.settings.other_keys import sort_other_keys
 from samplers.settings.sillytavern import is_sillytavern, through_sillytavern
@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     ignored: Sequence[str] = ()
     warnings: Sequence[str] = ()
     omitted_defaults: Sequence[str] = ()  # what the tool would have added, as `key=value`
+    is_guess: bool = False  # whether the dialect was chosen by the keys, as nothing named it
 
 
 def read_settings(
@@ -48,7 +49,7 @@ def read_settings(
         if beside := [quote(entry.key) for entry in settings if entry.name in NAMES]:
             warnings.append(f"Left out {', '.join(beside)}: only what is under 'preset' is read.")
         dialect, mapping = dialect or settings.get(DIALECT), inner
-    settings = Settings(flattened(mapping, warnings))
+    settings = Settings(unnested(mapping, warnings))
     if text := settings.get(CHAIN_TEXT):
         settings = settings.without(CHAIN_TEXT.aliases)
     if dialect := dialect or named_dialect(settings):
@@ -56,6 +57,7 @@ def read_settings(
     else:
         tools = candidates(settings, file_name)
         reading = _read_as(settings, tools[0], text) if text else _guess(settings, tools)
+        reading = reading._replace(is_guess=True)
     return reading._replace(warnings=[*warnings, *reading.warnings])
 
 

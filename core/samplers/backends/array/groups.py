@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from samplers import primitives
+from samplers import primitives, walking
 from samplers.arrays import Array, Ops
 from samplers.arrays.values import wide_dtype, widened
 from samplers.backends.array import calls, control, cuts, draws, edits, keyed, maps
@@ -127,7 +127,7 @@ def _steps_of(xp: Ops, programs: Sequence[Sequence[Any]], ceilings: int) -> _Ste
     for column in zip(*programs, strict=True):
         kind, args = type(column[0]), Arguments(xp, column, ceilings, leaders)
         steps.append((FUNCTIONS.get(kind, _gate), args))
-        ceilings += primitives.count_ceilings(column[:1])
+        ceilings += walking.count_ceilings(column[:1])
         if kind is primitives.KeepBest:
             leaders = max(args.largest("count"), 1)
         elif not issubclass(kind, primitives.Cut | primitives.Map):  # it can split a tie

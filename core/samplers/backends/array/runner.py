@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samplers import limits
+from samplers import limits, walking
 from samplers import primitives as p
 from samplers.arrays import Array, Ops, dtype_name
 from samplers.arrays.values import narrowed
@@ -230,7 +230,7 @@ def _kind_of(step: p.Primitive) -> Any:
 
 def _cells_of(program: Program) -> int:
     """Return a bound on the cells of the tables that a row's listed tokens take in a step."""
-    return program.list_entries + max([0, *map(_compared_cells, p.flattened(program.steps))])
+    return program.list_entries + max([0, *map(_compared_cells, walking.flattened(program.steps))])
 
 
 def _compared_cells(step: p.Primitive) -> int:

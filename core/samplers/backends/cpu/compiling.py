@@ -85,6 +85,7 @@ def source_digest() -> str:
 
 
 _SHARED = (
+    "../opcodes.py",
     "../primitives.py",
     "columns.py",
     "encoding.py",

@@ -13,7 +13,8 @@ from samplers.backends.cpu.lists import bisect, holds, nth_list, stands_at
 from samplers.backends.cpu.row import Row, has_infinity, keep_infinite
 from samplers.backends.cpu.vectors import LANES, lane_bits, load
 from samplers.backends.encoding import LACKING, SPLIT_TOKENS, TEXT, UNBOUNDED, Code
-from samplers.primitives import LONGEST_WAIT, Kind
+from samplers.opcodes import Kind
+from samplers.primitives import LONGEST_WAIT
 
 _LENGTH_BITS = 31
 _WAIT: Any = np.int64(LONGEST_WAIT)  # numba would compile a function anew for a Python constant

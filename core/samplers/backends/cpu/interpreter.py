@@ -16,7 +16,8 @@ from samplers.backends.cpu.lists import nth_list
 from samplers.backends.cpu.row import Row, add_logprob, needs_of_draw, read, start_stage, write
 from samplers.backends.cpu.vectors import lane, spread
 from samplers.backends.encoding import TOP, Code
-from samplers.primitives import KINDS, Edit, Kind
+from samplers.opcodes import KINDS, Kind
+from samplers.primitives import Edit
 
 _NOW: Any = np.int64(0)  # tokens back. numba would compile a function anew for a Python constant
 _LAST_EDIT = max(int(kind) for primitive, kind in KINDS.items() if issubclass(primitive, Edit))

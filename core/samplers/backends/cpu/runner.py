@@ -20,7 +20,8 @@ from samplers.backends.interface import DRAW, LOGPROB, RUN, Entry, Masks, with_r
 from samplers.backends.program import Program
 from samplers.backends.rows import PackedRows, Rows, StoredRows
 from samplers.backends.workspace import Workspace
-from samplers.primitives import Cut, Draw, Keyed, Map, flattened
+from samplers.primitives import Cut, Draw, Keyed, Map
+from samplers.walking import flattened
 
 _WORK_PER_THREAD = 400_000  # logits and tokens; fewer are done before another thread has woken
 _address_of = NUMPY.address

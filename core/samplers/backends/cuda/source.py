@@ -7,7 +7,8 @@ from pathlib import Path
 from samplers import filter_tables, limits, primitives
 from samplers.backends import draw_state, encoding, interface, philox, randomness
 from samplers.backends.cuda import launch
-from samplers.primitives import KINDS, Edit, Kind
+from samplers.opcodes import KINDS, Kind
+from samplers.primitives import Edit
 
 MAIN, KERNEL = "step.cu", "run_rows"
 THREADS = 512  # of a block

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers import limits
+from samplers import limits, walking
 from samplers import primitives as p
 from samplers.arrays import Array, Ops
 from samplers.backends.cuda.launch import MOST_CHANGES, Job, Launch
@@ -119,7 +119,7 @@ def _upload_lists(xp: Ops, lists: PackedLists) -> Array:
 
 
 def _needs_of(program: Program) -> Needs:
-    steps = list(p.flattened(program.steps))
+    steps = list(walking.flattened(program.steps))
     return Needs(
         marks=program.reach > 0 or any(isinstance(step, p.HistoryEdit) for step in steps),
         floats=any(isinstance(step, p.Edit | p.Bend) or _protects(step) for step in steps),

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samplers import primitives as p
+from samplers import walking
 from samplers.backends.encoding import STEP, TOP, encode
 from samplers.backends.program import Program, reach_of
 from samplers.backends.triton import layout
@@ -36,7 +37,7 @@ class Bytecode(NamedTuple):
 
 
 def build(program: Program, is_half: bool) -> Bytecode:
-    parts = [part for stage in p.stages(program.steps) for part in _edits_first(stage)]
+    parts = [part for stage in walking.stages(program.steps) for part in _edits_first(stage)]
     steps = tuple(step for part in parts for step in part)
     stages, code = _describe(parts, is_half), encode(steps, program.earlier_ceilings)
     first_step = (len(stages) + 1) * layout.STAGE_SIZE.value

@@ -52,7 +52,7 @@ from samplers.backends.triton.rows import (
     load_column,
     position_of,
 )
-from samplers.primitives import Kind
+from samplers.opcodes import Kind
 
 _PENALIZE_SEEN, _PENALIZE_REPEATS = kind(Kind.PENALIZE_SEEN), kind(Kind.PENALIZE_REPEATS)
 _BAN_REPEATS, _BIAS, _BAN = kind(Kind.BAN_REPEATS), kind(Kind.BIAS), kind(Kind.BAN)

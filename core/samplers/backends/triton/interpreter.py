@@ -44,7 +44,8 @@ from samplers.backends.triton.sums import (
     statistics,
     sum_packed,
 )
-from samplers.primitives import GREEDY_BELOW, Kind
+from samplers.opcodes import Kind
+from samplers.primitives import GREEDY_BELOW
 
 _FLOOR, _KEEP_BEST = kind(Kind.FLOOR), kind(Kind.KEEP_BEST)
 _KEEP_MASS, _KEEP_TYPICAL = kind(Kind.KEEP_MASS), kind(Kind.KEEP_TYPICAL)

@@ -6,7 +6,7 @@ import numpy as np
 from triton.language import constexpr
 
 from samplers.backends.encoding import STEP
-from samplers.primitives import Kind
+from samplers.opcodes import Kind
 
 # These are fixed whatever the batch, so that a row's sums always round alike.
 WARPS = 8

@@ -12,7 +12,7 @@ import triton.language as tl
 from samplers.backends.triton.basics import fetch, sanitize
 from samplers.backends.triton.layout import INF, LOWEST, SEGMENT, TILE, TINY, kind
 from samplers.backends.triton.sums import exponent_of
-from samplers.primitives import Kind
+from samplers.opcodes import Kind
 
 _KEEP_TYPICAL = kind(Kind.KEEP_TYPICAL)
 _SLOTS = tl.constexpr(256)  # maxima of interleaved parts of the row; also the threads of a program

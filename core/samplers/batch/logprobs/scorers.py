@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from samplers import primitives as p
+from samplers import walking
 from samplers.arrays import Array
 from samplers.arrays.values import sanitized, widened
 from samplers.backends.array import control
@@ -70,7 +71,9 @@ class Scorer(abc.ABC):
         return xp.where(own > -math.inf, found, -math.inf)
 
     def _slot_for(self, program: Program) -> int:
-        if not self.rollout.is_seeded and any(map(_tosses_a_coin, p.flattened(program.steps))):
+        if not self.rollout.is_seeded and any(
+            map(_tosses_a_coin, walking.flattened(program.steps))
+        ):
             raise SamplerError(
                 f"{_name_of(self.rollout, _tosses_a_coin)} is random, so it cannot be recomputed "
                 "without the rollout's seed. Pass seeds=."
@@ -120,7 +123,10 @@ class Stepwise(Scorer):
         with torch.enable_grad():
             found = self.logprobs(logits := logits.detach().requires_grad_(), part)
         result = torch.where(weights != 0, torch.autograd.grad(found, logits, weights)[0], 0)
-        if any(map(_is_call, p.flattened(self.rollout.program.steps))) and result.isnan().any():
+        if (
+            any(map(_is_call, walking.flattened(self.rollout.program.steps)))
+            and result.isnan().any()
+        ):
             raise SamplerError(
                 f"The gradient of {_name_of(self.rollout, _is_call)} is NaN. Dropped tokens are at "
                 "-inf: replace those with xp.where before any log, sqrt or product."
@@ -158,7 +164,7 @@ class Stepwise(Scorer):
             for run in [own] if is_cut else [(step,) for step in own]:
                 done += len(run)
                 plan.append(self._action_for(run, [*steps[done:], *later], ceilings))
-                ceilings += p.count_ceilings(run)
+                ceilings += walking.count_ceilings(run)
         return plan
 
     def _action_for(
@@ -206,7 +212,7 @@ def _run(plan: Iterable[_Action], x: Array, part: slice, context: Context) -> Ar
 def _needs_own_survivors(later: Sequence[p.Primitive]) -> bool:
     """Return whether a step reads what a cut leaves, and the rollout went on to keep fewer."""
     rest = list(
-        itertools.dropwhile(lambda s: not isinstance(s, _READS_THE_ROW), p.flattened(later))
+        itertools.dropwhile(lambda s: not isinstance(s, _READS_THE_ROW), walking.flattened(later))
     )
     return any(not isinstance(step, p.Map) for step in rest)
 
@@ -214,7 +220,7 @@ def _needs_own_survivors(later: Sequence[p.Primitive]) -> bool:
 def _slope_of(steps: Sequence[p.Primitive]) -> float | None:
     """Return the derivative of a processed logit by its raw one, if all have the same."""
     scales = [step.temperature for step in steps if isinstance(step, p.Scale)]
-    every = list(p.flattened(steps))
+    every = list(walking.flattened(steps))
     if sum(isinstance(step, p.Scale) for step in every) > len(scales):
         return None  # a branch has its own temperature
     for step in every:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import codecs
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,6 @@ from samplers.toolkit.command_line.printing import print_note
 from samplers.toolkit.command_line.standard_input import read_standard_input
 
 if TYPE_CHECKING:
-    from samplers.settings.dialects import Dialect
     from samplers.settings.reader import Reading
 
 _DEFAULT_WITH_GRAMMAR = "min_p(0.1) | temperature(0.7)"
@@ -58,11 +56,11 @@ def chosen_chain(options: argparse.Namespace) -> Chain:
 def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
     """Read a preset file or typed settings, and print their warnings as plain lines."""
     from samplers.settings.dialects import find_dialect
-    from samplers.settings.files import looks_typed, read_file, split_choice
+    from samplers.settings.files import looks_typed, read_bytes, read_file, split_choice
 
     dialect = None if dialect_name is None else find_dialect(dialect_name)
     if is_file and source == "-":
-        reading = _read_piped(dialect)
+        reading = read_bytes(read_standard_input("preset"), "standard input", dialect)
     # `samplers check` guesses `is_file`, and `min_p=0.05` looks much like a file's name.
     elif (is_file and not looks_typed(source)) or split_choice(source)[1] is not None:
         reading = read_file(source, dialect)
@@ -71,24 +69,6 @@ def read(source: str, dialect_name: str | None, is_file: bool) -> Reading:
     for warning in reading.warnings:
         print_note("warning", warning)
     return reading
-
-
-def _read_piped(dialect: Dialect | None) -> Reading:
-    """Read standard input as a preset file, so that every format and encoding works."""
-    import tempfile
-
-    from samplers.settings.files import read_file
-
-    data = read_standard_input("preset")
-    with tempfile.TemporaryDirectory() as folder:
-        path, label = os.path.join(folder, "preset"), "standard input"
-        with open(path, "wb") as file:
-            file.write(data)
-        try:
-            reading = read_file(path, dialect)
-        except SamplerError as error:
-            raise SamplerError(str(error).replace(path, label)) from None
-    return reading._replace(warnings=[text.replace(path, label) for text in reading.warnings])
 
 
 def _grammar(options: argparse.Namespace) -> Sampler | None:

@@ -53,7 +53,7 @@ def _run(options: argparse.Namespace) -> None:
         spreadsheet.write(options.csv, comparison)
         print(f"Wrote {printable(options.csv)}", file=sys.stderr)
     if options.html:
-        from samplers_trace.compare import report  # Jinja comes with torch, not with the core
+        from samplers_trace.compare import report  # only the `transformers` extra brings Jinja
 
         Path(options.html).write_text(report.page(comparison), encoding="utf-8")
         print(f"Wrote {printable(options.html)}", file=sys.stderr)
