@@ -106,6 +106,8 @@ class TestWithNoConfig:
             {"stream_options": 5, "stream": True},
             {"response_format": {"type": "xml"}},
             {"max_tokens": 0},
+            {"max_completion_tokens": 0},
+            {"top_logprobs": 10**6},
             {"temperature": 10**400},
             {"logit_bias": {"999999999999": 1}},
             {"logit_bias": {str(tokens.SIZE): 1}},
@@ -124,6 +126,11 @@ class TestWithNoConfig:
         assert (refusal.status_code, bool(refusal.json()["error"]["message"])) == (400, True)
         assert text_of(neighbour.result()) == "x" * 30
         assert text_of(served.post(temperature=1, logit_bias=X)) == "xxxx"
+
+    @pytest.mark.parametrize("route", ["/v1/completions", "/v1/chat/completions"])
+    def test_a_body_with_no_prompt_is_refused(self, served, route):
+        refusal = served.http.post(route, json={})
+        assert (refusal.status_code, "did not contain" in refusal.text) == (400, True)
 
     def test_response_format_is_a_schema(self, served):
         wanted = {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}

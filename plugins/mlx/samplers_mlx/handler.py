@@ -25,6 +25,7 @@ class Handler(server.APIHandler):  # type: ignore[misc]
         self._front, self._registry = front, registry
         self._chain: Chain | None = None
         self._refusal: io.BytesIO | None = None
+        self._has_begun = False  # whether mlx-lm has accepted the fields
         super().__init__(*args, **kwargs)  # this serves the request
 
     def do_GET(self) -> None:
@@ -53,6 +54,11 @@ class Handler(server.APIHandler):  # type: ignore[misc]
             super().do_POST()
         except ConnectionError:
             pass  # the client has gone, and mlx-lm has stopped its request
+        except (ValueError, AssertionError) as error:
+            if self._has_begun:
+                raise
+            # mlx-lm 0.32.0 would drop the connection for a field that is bad or missing.
+            self._send_json(*http.error_reply(SamplerError(str(error))))
         finally:
             self.rfile, self.wfile = connection
         if written := self._refusal.getvalue():
@@ -68,8 +74,12 @@ class Handler(server.APIHandler):  # type: ignore[misc]
         else:
             super()._set_completion_headers(status_code)
 
+    def validate_model_parameters(self) -> None:
+        super().validate_model_parameters()
+        self._validate("max_tokens", int, min_val=1)  # 0 ends mlx-lm 0.32.0's generation thread
+
     def handle_completion(self, request: Any, stop_words: Any) -> None:
-        request.chain = self._chain
+        request.chain, self._has_begun = self._chain, True
         super().handle_completion(request, stop_words)
 
     def handle_models_request(self) -> None:

@@ -32,7 +32,7 @@ class Responses(server.ResponseGenerator):  # type: ignore[misc]
     def _tokenize(self, tokenizer: Any, request: Any, args: Any) -> Any:
         """Tokenize and build the hooks: the batched path reports errors only from here."""
         provider, tokenized = self.model_provider, super()._tokenize(tokenizer, request, args)
-        prompt, _, _, state, _ = tokenized
+        prompt, _, _, state = tokenized[:4]  # mlx-lm 0.32.0 gives no more than these
         if not (isinstance(prompt, list) and prompt and all(type(t) is int for t in prompt)):
             raise SamplerError("The prompt gives no tokens. Send some text.")
         self._make_state_machine(provider.model_key, tokenizer, args.stop_words)
