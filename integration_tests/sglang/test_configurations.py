@@ -133,6 +133,15 @@ class TestWithoutThePackage(Served):
             body = {"input_ids": [request.prompt] * 2, "sampling_params": params}
             assert server.http.post("/generate", json=body).json()[0]["output_ids"] == expected
 
+    def test_a_request_with_a_chain_gives_the_same_tokens_beside_one_without(self, server):
+        request = Request("", cases.LOOP, 16, seed=3)
+        fields = asking("top_k(9) | temperature(3)")
+        for others in WITHOUT_A_CHAIN:
+            params = [server.body(request, **f)["sampling_params"] for f in (fields, others)]
+            body = {"input_ids": [request.prompt] * 2, "sampling_params": params}
+            beside = server.http.post("/generate", json=body).json()[0]["output_ids"]
+            assert beside == server.output(request, **fields)
+
 
 class TestMovedHook(Served):
     VARIABLES = {

@@ -24,6 +24,7 @@ _RELIED_ON = (
     "managers.req.Req.request_finish",
     "sampling.custom_logit_processor.CustomLogitProcessor.supports_uncommitted_output_ids",
     "sampling.sampling_batch_info.SamplingFacts.custom_logit_processor",
+    "sampling.sampling_batch_info.SamplingFacts.need_top_k",
 )
 
 

@@ -16,7 +16,7 @@ from sglang.srt.managers.req_types import FINISH_ABORT
 from sglang.srt.runtime_context import get_parallel
 from sglang.srt.sampling.custom_logit_processor import CustomLogitProcessor
 from sglang.srt.sampling.sampling_batch_info import ProcessorRows
-from sglang.srt.sampling.sampling_params import UNCOMMITTED_OUTPUT_IDS_KEY
+from sglang.srt.sampling.sampling_params import TOP_K_ALL, UNCOMMITTED_OUTPUT_IDS_KEY
 from sglang.srt.utils.device import async_h2d
 
 from samplers import SamplerError
@@ -106,6 +106,14 @@ def launch(_: None, info: Any, reqs: list[Any], *args: Any, **kwargs: Any) -> No
         info.custom_params = [req.sampling_params.custom_params for req in reqs]
         info.custom_logit_processors = [ProcessorRows(_processor, rows, on_device)]
         info.facts = msgspec.structs.replace(info.facts, custom_logit_processor=True)
+    # Our `top_k=1` is only a shortcut for a greedy batch, since such a row has one live token. In
+    # any other, it would make SGLang sort every row, which also changes its seeded tokens.
+    if not info.facts.all_greedy and not any(map(_needs_top_k, reqs)):
+        info.facts = msgspec.structs.replace(info.facts, need_top_k=False)
+
+
+def _needs_top_k(req: Any) -> bool:
+    return bool(req.custom_logit_processor != MARK and req.sampling_params.top_k != TOP_K_ALL)
 
 
 def _is_ours(req: Any) -> bool:
