@@ -101,6 +101,8 @@ def _hint(unknown: list[str], options: argparse.Namespace) -> str:
         return ". Sampling parameters go in a request or in --config, and the engine's after --"
     if hasattr(options, "chain") and any(map(_is_sampling_flag, unknown)):
         return ". Sampling parameters go in --chain, as in --chain 'top_k(40) | temperature(0.7)'"
+    if hasattr(options, "max_tokens") and any(word.startswith("--max") for word in unknown):
+        return ". Did you mean --max-tokens?"
     return ""
 
 

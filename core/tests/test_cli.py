@@ -1,5 +1,6 @@
 """The command line, with a stand-in for the engine."""
 
+import importlib
 import inspect
 import io
 import json
@@ -94,6 +95,20 @@ def test_check_prints_only_the_chain_on_standard_output(command, tmp_path):
 
 def test_check_does_not_say_detected_when_the_form_names_the_tool(command):
     assert "dialect: llamacpp" in command("check", "llama-cli --temp 0.7")[2].splitlines()
+
+
+def test_check_says_when_the_chain_is_empty(command):
+    assert "the chain is empty" in command("check", "--temp", "1")[2]
+
+
+def test_list_names_a_class_that_can_be_imported(command):
+    for record in json.loads(command("list", "--json")[1]):
+        found = getattr(importlib.import_module(record["package"]), record["class"])
+        assert found.text_name == record["name"]
+
+
+def test_another_spelling_of_max_tokens_gets_a_pointer(command):
+    assert "--max-tokens?" in command("generate", "--max-new-tokens", "3", "Hi")[2]
 
 
 def test_check_lists_the_defaults_that_the_tool_would_have_added(command):

@@ -58,7 +58,7 @@ def test_the_check_finds_an_undeclared_name():
     assert list(undeclared_imports(source)) == ["samplers.toolkit.slot_batch", "samplers.batch"]
 
 
-def test_every_primitive_of_the_kernels_has_its_own_opcode_and_a_constraint_on_each_field():
+def test_every_primitive_of_the_kernels_has_its_own_opcode_and_a_domain_for_each_field():
     assert sorted(opcodes.KINDS.values()) == list(opcodes.Kind)
     for kind in opcodes.KINDS:
         nested = {"tests", "then", "otherwise", "since"}  # primitives, checked in their turn

@@ -8,9 +8,15 @@ from transformers import AutoTokenizer
 
 import samplers
 from integration_tests.docs.pages import PAGES
-from samplers.chain.registry import known_samplers
 
 GENERATED = "The rest of this page is the output"  # what follows has signatures, and no examples
+# Calls in the docs that are Python or mathematics. Any other name must be a sampler's.
+FUNCTIONS = {
+    *("add", "draw", "extend", "extend_all", "forced", "process", "remove", "reserve", "reset"),
+    *("rewind", "sample", "check_on_server", "spends", "starting_after", "with_markers"),
+    *("arange", "exp", "params_for", "pipeline", "str", "uniform", "warm_up_chains"),
+    "root_p",  # the tutorial's own sampler, which the conformance suite runs
+}
 # What a reader would put in place of a page's placeholders.
 PLACEHOLDERS = {
     "boost_factor": "1.5",
@@ -29,8 +35,8 @@ PLACEHOLDERS = {
 def inline_chains():
     for page in PAGES:
         prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.S | re.M)
-        for text, name in re.findall(r"`((\w+)\([^`]*\))`", prose.partition(GENERATED)[0]):
-            if name in known_samplers():
+        for text, name in re.findall(r"`(([a-z_]+)\([^`]*\))`", prose.partition(GENERATED)[0]):
+            if name not in FUNCTIONS:
                 yield text.replace(r"\|", "|")
 
 

@@ -390,7 +390,7 @@ GRAMMARS = {
         "1,000 rules", lambda n: Grammar("\n".join(f'r{i}: "a"' for i in range(n)))
     ),
     # A run of letters has a state before each, and one at its end.
-    ("Automaton states on outlines", "2,500"): refusing(
+    ('Automaton states of a grammar with `engine="outlines"`', "2,500"): refusing(
         "2,500 states", lambda n: added(Regex(f"a{{{n - 1}}}", "outlines"))
     ),
     ("States on lmfe, in all of a rule's patterns", "1,000"): refusing(

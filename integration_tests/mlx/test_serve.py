@@ -115,6 +115,7 @@ class TestWithNoConfig:
             {"seed": -5},
             {"stop": [5, None]},
             {"stop": 5},
+            {"messages": 5},
             {"text": ["a", "b"]},
         ],
         ids=lambda fields: str(fields)[:40],
@@ -131,6 +132,9 @@ class TestWithNoConfig:
     def test_a_body_with_no_prompt_is_refused(self, served, route):
         refusal = served.http.post(route, json={})
         assert (refusal.status_code, "did not contain" in refusal.text) == (400, True)
+
+    def test_null_for_max_tokens_is_the_default(self, served):
+        assert served.post(max_tokens=None, logit_bias=X, stop="xx").is_success
 
     def test_response_format_is_a_schema(self, served):
         wanted = {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}

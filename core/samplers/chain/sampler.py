@@ -46,7 +46,7 @@ class _SamplerType(abc.ABCMeta):
             # `help` also lists pydantic's `__init__`, which takes `*args` and `**kwargs`.
             if name == "__pydantic_fields__" and "__init__" in vars(cls):
                 cls.__init__.__signature__ = signature_of(cls, with_self=True)
-                cls.__init__.__doc__ = "\n".join(["Check the arguments.", "", *argument_lines(cls)])
+                cls.__init__.__doc__ = "\n".join(argument_lines(cls)) or "It takes no arguments."
 
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
             check_class(cls)

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
 def _run(options: argparse.Namespace) -> None:
     reading = chain_options.read(options.source, options.dialect, is_file=_is_file(options.source))
     if reading.dialect:
-        how = " (detected; --dialect names another)" if reading.is_guess else ""
+        how = " (detected; --dialect names another)" if reading.is_detected else ""
         print(f"dialect: {reading.dialect}{how}", file=sys.stderr)
     if reading.ignored:
         # repr, so that a key cannot hold a line break or a terminal's control codes.
@@ -33,6 +33,8 @@ def _run(options: argparse.Namespace) -> None:
     if reading.omitted_defaults:
         listing = ", ".join(reading.omitted_defaults)
         print(f"defaults that the tool would have added: {listing}", file=sys.stderr)
+    if not reading.chain:
+        print("the chain is empty: it leaves the logits as they are", file=sys.stderr)
     try:
         Policy().check_cost(list(map(Policy().bounded, reading.chain)))
     except SamplerError as error:

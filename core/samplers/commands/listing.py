@@ -53,7 +53,7 @@ def _as_text(sampler: type[Sampler], in_full: bool) -> str:
     lines = [f"    {line}" for line in argument_lines(sampler)]
     summary, *details = _description(sampler).split("\n")
     if in_full:
-        details += ["", f"In Python it is the class {sampler.__name__}."]
+        details += ["", f"In Python it is the class {_package(sampler)}.{sampler.__name__}."]
         lines += [f"  {line}".rstrip() for line in details]
     return "\n".join([_signature(sampler), f"  {summary}", *lines])
 
@@ -62,6 +62,7 @@ def _as_record(sampler: type[Sampler]) -> dict[str, Any]:
     return {
         "name": sampler.text_name,
         "class": sampler.__name__,
+        "package": _package(sampler),
         "signature": _signature(sampler),
         "summary": _description(sampler).partition("\n")[0],
         "description": _description(sampler),
@@ -100,7 +101,7 @@ def _as_markdown(sampler: type[Sampler], shared: dict[str, str]) -> str:
         lines.append(f"- {', '.join(linked)}: see [shared arguments](#shared-arguments).")
     parts = [
         f"### {sampler.text_name}",
-        f"`{_signature(sampler)}`, class `{sampler.__name__}`",
+        f"`{_signature(sampler)}`, class `{_package(sampler)}.{sampler.__name__}`",
         _description(sampler),
         "\n".join(lines),
     ]
@@ -113,6 +114,10 @@ def _bullet(argument: Argument) -> str:
     allowed = allowed.replace("number that is above", "number above")
     allowed = allowed.replace("number that is at least", "number, at least")
     return f"- `{argument.name}`: {allowed}. {argument.description}".rstrip()
+
+
+def _package(sampler: type[Sampler]) -> str:
+    return sampler.__module__.partition(".")[0]
 
 
 def _description(sampler: type[Sampler]) -> str:

@@ -52,7 +52,7 @@ Scope = Annotated[
 ]
 Protect = Annotated[
     tuple[TokenId | ShortText, ...],
-    Field(description="Never dropped. A string stands for every token that contains it."),
+    Field(description="Never masked. A string stands for every token that contains it."),
     Allowed("a list of token ids and of strings of 1 to 64 characters"),
 ]
 

@@ -64,7 +64,7 @@ class LogitBias(Sampler):
 
 @dataclass(frozen=True)
 class Ban(Sampler):
-    """Forbid phrases, by dropping the token that would complete one.
+    """Forbid phrases, by masking the token that would complete one.
 
     A string stands for its encoding as written and with a space in front. Other spellings, and
     other ways to split the same text, are not caught. A phrase may start in the prompt. If the bans
@@ -87,7 +87,7 @@ class Ban(Sampler):
 
 @dataclass(frozen=True)
 class MinLength(Sampler):
-    """Drop the end tokens until the output has `n` tokens.
+    """Mask the end tokens until the output has `n` tokens.
 
     It is transformers' `min_new_tokens` and vLLM's `min_tokens`: the prompt does not count.
     """

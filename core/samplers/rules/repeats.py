@@ -30,9 +30,9 @@ _HIGHEST_PENALTY = 1e4
 
 @dataclass(frozen=True)
 class NoRepeatNgram(Sampler):
-    """Drop every token that would complete a run of `n` tokens seen before.
+    """Mask every token that would complete a run of `n` tokens seen before.
 
-    If that would drop every live token, the step is skipped. transformers empties the row.
+    If that would mask every live token, the step is skipped. transformers empties the row.
     """
 
     n: Annotated[Integer, Field(ge=0, le=limits.NGRAM, description="0 is off.")]

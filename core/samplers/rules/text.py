@@ -37,7 +37,7 @@ def _is_short(string: str) -> str:
 
 _Penalty = Annotated[
     Annotated[Number, Field(gt=0)] | None,
-    Field(description="What such a token loses. None drops it."),
+    Field(description="What such a token loses. None masks it."),
 ]
 _ScriptList = Annotated[tuple[Text, ...], Field(max_length=limits.SCRIPTS)] | None
 _SCRIPT_LIST = Allowed(f"None or a list of up to {limits.SCRIPTS} script names and ranges")
@@ -45,7 +45,7 @@ _SCRIPT_LIST = Allowed(f"None or a list of up to {limits.SCRIPTS} script names a
 
 @dataclass(frozen=True)
 class BanText(Sampler):
-    """Forbid strings, by dropping every token that would complete one.
+    """Forbid strings, by masking every token that would complete one.
 
     It compares bytes, so it catches each way to split a string into tokens. A string also matches
     inside a longer word. Only the output is read, and special tokens break a match. If the bans
@@ -121,7 +121,7 @@ class Scripts(Sampler):
 
 @dataclass(frozen=True)
 class Allow(Sampler):
-    """Drop all but the listed tokens.
+    """Mask all but the listed tokens.
 
     With `end=False` it is vLLM's `allowed_token_ids`. If none of them is live, the step is skipped.
     """
@@ -144,7 +144,7 @@ class Allow(Sampler):
 
 @dataclass(frozen=True)
 class KnownTokens(Sampler):
-    """Drop the ids for which the tokenizer has no entry.
+    """Mask the ids for which the tokenizer has no entry.
 
     Models pad their output layer with such ids, and drawing one breaks decoding.
     """

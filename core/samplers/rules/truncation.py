@@ -70,7 +70,7 @@ class Typical(Sampler):
 
 @dataclass(frozen=True)
 class TailFree(Sampler):
-    """Drop the tail, where the curve of sorted probabilities has flattened out.
+    """Truncate the tail, where the curve of sorted probabilities has flattened out.
 
     It keeps the best token, and one more for each running sum of the curve's absolute second
     differences that is at most `z` of their total. The last two ranks always go, so it bites hard
@@ -103,7 +103,7 @@ class TopH(Sampler):
 
 @dataclass(frozen=True)
 class Xtc(Sampler):
-    """Now and then, drop the top choices: all tokens above `threshold` but the least likely.
+    """Now and then, mask the top choices: all tokens above `threshold` but the least likely.
 
     End tokens and line breaks are dropped like any other when they lead, which makes text run on:
     `protect` and `protect_end` keep them. A protected token saves only itself.
@@ -112,7 +112,7 @@ class Xtc(Sampler):
     """
 
     probability: Annotated[Share, Field(description="The chance of acting at a step. 0 is off.")]
-    threshold: Annotated[Share, Field(description="Above 0.5, nothing is ever dropped.")] = 0.1
+    threshold: Annotated[Share, Field(description="Above 0.5, nothing is ever masked.")] = 0.1
     min_keep: Annotated[MinKeep, Field(description="Nothing goes if fewer would be left.")] = 1
     protect: Protect = ()
     protect_end: Annotated[Flag, Field(description="Also protect the end tokens.")] = False

@@ -34,7 +34,8 @@ class Source(NamedTuple):
             hint = suggestion(self.choice, parts)
             raise SamplerError(f"{quote(self.choice)} is not among its {what}: {names}.{hint}")
         example = quote(f"#{next(iter(parts))}")
-        fix = f"add {example} to the path" if self.file_name else "leave the others out"
+        fix = f"add {example} to the path"
+        fix = fix if self.file_name else f"save the text to a file, and {fix}"
         raise SamplerError(f"It has several {what}: {names}. To choose the first, {fix}.")
 
 

@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     ignored: Sequence[str] = ()
     warnings: Sequence[str] = ()
     omitted_defaults: Sequence[str] = ()  # what the tool would have added, as `key=value`
-    is_guess: bool = False  # whether the dialect was chosen by the keys, as nothing named it
+    is_detected: bool = False  # whether the dialect was chosen by the keys, as nothing named it
 
 
 def read_settings(
@@ -57,7 +57,7 @@ def read_settings(
     else:
         tools = candidates(settings, file_name)
         reading = _read_as(settings, tools[0], text) if text else _guess(settings, tools)
-        reading = reading._replace(is_guess=True)
+        reading = reading._replace(is_detected=True)
     return reading._replace(warnings=[*warnings, *reading.warnings])
 
 

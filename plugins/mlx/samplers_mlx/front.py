@@ -35,6 +35,10 @@ class MlxFront(Front):
     def translated(self, body: Body, path: str) -> Body:
         if body.get("repetition_penalty") == 0:  # to mlx-lm, that is off
             del body["repetition_penalty"]
+        if body.get("max_tokens", 0) is None:  # OpenAI's clients may send null for the default
+            del body["max_tokens"]
+        if not isinstance(body.get("messages", []), list):
+            raise SamplerError("messages must be a list.")
         if body.get("seed") == -1:  # llama.cpp's clients send it for no seed
             del body["seed"]
         if (wanted := body.pop("response_format", None)) not in (None, {"type": "text"}):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import logging
 from typing import Any
 
 import prometheus_client
@@ -58,6 +59,7 @@ class Handler(server.APIHandler):  # type: ignore[misc]
             if self._has_begun:
                 raise
             # mlx-lm 0.32.0 would drop the connection for a field that is bad or missing.
+            logging.getLogger("samplers.mlx").info("Refusing a request.", exc_info=True)
             self._send_json(*http.error_reply(SamplerError(str(error))))
         finally:
             self.rfile, self.wfile = connection
