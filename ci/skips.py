@@ -12,6 +12,7 @@ EXPECTED = (
     "it does not involve Triton",
     "it takes a step for each line",
     "it checks the tests, at their usual size",
+    "got empty parameter set for (runner)",
     "this version of transformers",
     "V1 went with vLLM 0.34",
     "this release of vLLM keeps its check of the API key elsewhere",

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from runners import require_torch
+from runners import INTERPRETED, require_torch
 from samplers import cli, hooks
 from samplers.backends.interface import Backend
 from samplers.commands import backend_check, doctor
@@ -56,6 +56,7 @@ def test_it_names_a_plugin_that_failed(capsys, monkeypatch):
     assert "broken.plugin failed to load" in capsys.readouterr().out
 
 
+@pytest.mark.skipif(INTERPRETED, reason="it does not involve Triton")
 @pytest.mark.parametrize(
     ("fate", "report"),
     [
