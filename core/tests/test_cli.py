@@ -377,6 +377,20 @@ def test_a_preset_on_standard_input(use_engine, command, pipe, data):
         assert command(*arguments)[:2] == (0, "top_k(3)\n")
 
 
+@pytest.mark.parametrize(
+    ("option", "data", "expected"),
+    [
+        ("--choices", b"yes\r\nno\n", 'choice(["yes", "no"])'),
+        ("--schema", b'{"type": "integer"}\n', 'json_schema({"type": "integer"})'),
+    ],
+)
+def test_a_grammar_on_standard_input(use_engine, command, pipe, option, data, expected):
+    use_engine(lambda prompt, *, chain, write, **options: write(chain))
+    pipe(data)
+    status, out, _ = command("generate", option, "-", "--chain", "top_k(3)", "Hi")
+    assert (status, parse(out)) == (0, parse(f"{expected} | top_k(3)"))
+
+
 def test_a_prompt_on_standard_input(use_engine, command, pipe):
     use_engine(lambda prompt, *, write, **options: write(repr(prompt)))
     pipe("é\nb\n".encode())
@@ -389,7 +403,10 @@ def test_a_prompt_on_standard_input(use_engine, command, pipe):
         (["check", "-"], b"", "Standard input is empty"),
         (["check", "-"], b"top_p(2)", "samplers: standard input: "),
         (["generate", "-"], b"\xff", "UTF-8"),
-        (["generate", "--preset", "-", "-"], b"Hi", "not both"),
+        (["generate", "--preset", "-", "-"], b"Hi", "prompt or the preset, but not both"),
+        (["generate", "--preset", "-", "--schema", "-", "Hi"], b"{}", "preset or the schema"),
+        (["generate", "--choices", "-", "Hi"], b"", "should hold the list of choices.\n"),
+        (["generate", "--schema", "-", "Hi"], b"\xff", "UTF-8"),
     ],
 )
 def test_bad_standard_input(command, pipe, arguments, data, message):

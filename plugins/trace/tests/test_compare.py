@@ -1,6 +1,7 @@
 """`samplers compare`: its figures, its run on a tiny model, its CSV and its page."""
 
 import csv
+import io
 import json
 import math
 import subprocess
@@ -88,6 +89,12 @@ PROMPT_FILES = [
 def test_prompt_files(tmp_path, name, content, expected):
     (tmp_path / name).write_bytes(content.encode())
     assert prompts.read(str(tmp_path / name)) == expected
+
+
+def test_prompts_on_standard_input(monkeypatch):
+    _, content, expected = PROMPT_FILES[0]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
+    assert prompts.read("-") == expected
 
 
 BAD = [

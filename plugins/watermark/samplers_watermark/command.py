@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from samplers import SamplerError
-from samplers.toolkit.command_line import DEFAULT_MODEL, loading
+from samplers.toolkit.command_line import DEFAULT_MODEL, loading, read_piped_text
 from samplers_watermark.detection import ENOUGH_TOKENS, THRESHOLD, detect
 from samplers_watermark.keys import read_secret
 
@@ -53,7 +53,7 @@ def _run(options: argparse.Namespace) -> None:
 
 def _read(file: str) -> str:
     try:
-        return (sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()).decode()
+        return read_piped_text("text") if file == "-" else Path(file).read_bytes().decode()
     except UnicodeDecodeError:
         raise SamplerError("The input is not UTF-8 text. Save it as UTF-8.") from None
 

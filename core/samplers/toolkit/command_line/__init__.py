@@ -10,6 +10,7 @@ from samplers.toolkit.command_line.completing import (
 from samplers.toolkit.command_line.generating import DEFAULT_MODEL, add_generation_options, complete
 from samplers.toolkit.command_line.printing import printable
 from samplers.toolkit.command_line.progress import waiting
+from samplers.toolkit.command_line.standard_input import read_piped_text
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -19,6 +20,7 @@ __all__ = [
     "encode_prompt",
     "loading",
     "printable",
+    "read_piped_text",
     "waiting",
     "warn_of_cut_off",
     "warn_of_early_end",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import codecs
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from samplers.chain.registry import known_samplers
 from samplers.errors import SamplerError, quote
 from samplers.reading import read_typed
 from samplers.toolkit.command_line.printing import print_note
-from samplers.toolkit.command_line.standard_input import read_standard_input
+from samplers.toolkit.command_line.standard_input import read_piped_text, read_standard_input
 
 if TYPE_CHECKING:
     from samplers.settings.reader import Reading
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _DEFAULT_WITH_GRAMMAR = "min_p(0.1) | temperature(0.7)"
 _DEFAULT = f'dry(0.8, scope="output") | {_DEFAULT_WITH_GRAMMAR}'
 _CHOICES_BYTES = 16 * 2**20
+_LINE = re.compile(r"[^\r\n]+")
 
 
 def add_chain_options(parser: argparse.ArgumentParser, action: str) -> None:
@@ -30,9 +31,11 @@ def add_chain_options(parser: argparse.ArgumentParser, action: str) -> None:
     either.add_argument("--preset", metavar="FILE", help=about)
     add_dialect(parser)
     either = parser.add_mutually_exclusive_group()
-    either.add_argument("--schema", metavar="FILE", help="a JSON Schema that the output must meet")
+    about = "a JSON Schema that the output must meet, or - for standard input"
+    either.add_argument("--schema", metavar="FILE", help=about)
     either.add_argument("--regex", metavar="PATTERN", help="a pattern for the whole output")
-    either.add_argument("--choices", metavar="FILE", help="the possible outputs, one on each line")
+    about = "the possible outputs, one on each line, or - for standard input"
+    either.add_argument("--choices", metavar="FILE", help=about)
 
 
 def add_dialect(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +45,12 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
 
 def chosen_chain(options: argparse.Namespace) -> Chain:
     """Return the chain that the parsed options ask for."""
-    if options.preset == "-" and getattr(options, "is_prompt_piped", False):
-        raise SamplerError("Standard input can hold the prompt or the preset, but not both.")
+    piped = ["prompt"] if getattr(options, "is_prompt_piped", False) else []
+    piped += [name for name in ("preset", "schema", "choices") if getattr(options, name) == "-"]
+    if len(piped) > 1:
+        raise SamplerError(
+            f"Standard input can hold the {piped[0]} or the {piped[1]}, but not both."
+        )
     grammar, is_file = _grammar(options), options.preset is not None
     source = options.preset if is_file else options.chain
     if source is None:
@@ -89,12 +96,13 @@ def _rule(name: str, source: str | list[str]) -> Sampler:
 
 def _lines(path: str) -> list[str]:
     """Return the lines of a file of choices that are not empty."""
+    if path == "-":
+        return _LINE.findall(read_piped_text("list of choices"))
     try:
         with open(path, "rb") as file:
             data = file.read(_CHOICES_BYTES + 1)
         if len(data) <= _CHOICES_BYTES:
-            lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
-            return [line.decode() for line in lines if line]
+            return _LINE.findall(data.decode("utf-8-sig"))
         reason = "A file of choices may have at most 16 MiB."
     except UnicodeDecodeError:
         reason = "Not UTF-8 text. Save the file as UTF-8."
@@ -107,6 +115,6 @@ def _schema_text(path: str) -> str:
     from samplers.settings.files import read_text
 
     try:
-        return read_text(path, "schema")
+        return read_piped_text("schema") if path == "-" else read_text(path, "schema")
     except SamplerError as error:
         raise SamplerError(f"--schema {quote(path)}: {error}") from None

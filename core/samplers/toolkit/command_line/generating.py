@@ -10,7 +10,7 @@ from samplers.chain import Chain
 from samplers.errors import SamplerError, quote
 from samplers.toolkit.command_line.chain_options import add_chain_options
 from samplers.toolkit.command_line.progress import waiting
-from samplers.toolkit.command_line.standard_input import read_standard_input
+from samplers.toolkit.command_line.standard_input import read_piped_text
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -70,10 +70,7 @@ class _StorePrompt(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
         if values == "-":
-            try:
-                text = read_standard_input("prompt").decode("utf-8-sig")
-            except UnicodeDecodeError:
-                raise SamplerError("The prompt on standard input must be valid UTF-8.") from None
+            text = read_piped_text("prompt")
             values, namespace.is_prompt_piped = text.removesuffix("\n").removesuffix("\r"), True
         namespace.prompt = values
 

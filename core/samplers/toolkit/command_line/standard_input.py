@@ -20,3 +20,11 @@ def read_standard_input(what: str) -> bytes:
     if len(data) > _MOST_BYTES:
         raise SamplerError(f"The {what} on standard input is larger than 16 MiB.")
     return data
+
+
+def read_piped_text(what: str) -> str:
+    """Return all of standard input as text. `what` names its content in messages."""
+    try:
+        return read_standard_input(what).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SamplerError(f"The {what} on standard input must be valid UTF-8.") from None

@@ -22,7 +22,10 @@ def configure(parser: argparse.ArgumentParser) -> Callable[[argparse.Namespace],
     add = parser.add_argument
     about = "the samplers; give it once for each chain"
     add("--chain", action="append", required=True, metavar="TEXT", help=about)
-    about = "one prompt on each line; in a .jsonl file, a JSON string or an object with a prompt"
+    about = (
+        "one prompt on each line, or - for standard input; "
+        "in a .jsonl file, a JSON string or an object with a prompt"
+    )
     add("--prompts", required=True, metavar="FILE", help=about)
     about = "a hub name or a folder (default: %(default)s)"
     add("--model", default=DEFAULT_MODEL, metavar="M", help=about)

@@ -1,17 +1,19 @@
 """Reads a file of prompts."""
 
 import json
+import re
 from pathlib import Path
 
 from samplers import SamplerError
 from samplers.toolkit import quote
+from samplers.toolkit.command_line import read_piped_text
 
 
 def read(path: str) -> list[str]:
     """Return a prompt for each line that is not blank. The lines of a `.jsonl` file are JSON."""
     where = f"--prompts {quote(path)}"
     try:
-        lines = Path(path).read_text("utf-8-sig").split("\n")
+        text = read_piped_text("prompt list") if path == "-" else Path(path).read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise SamplerError(f"{where}: Not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
@@ -19,7 +21,7 @@ def read(path: str) -> list[str]:
     is_json = path.lower().endswith(".jsonl")
     prompts = [
         _from_json(line, f"{where}, line {number}") if is_json else line
-        for number, line in enumerate(lines, 1)
+        for number, line in enumerate(re.split(r"\r?\n", text), 1)
         if line.strip()
     ]
     if not prompts:
