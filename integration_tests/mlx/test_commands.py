@@ -41,7 +41,7 @@ def command(capsys, folder):
     return command
 
 
-@pytest.mark.skipif(Path(sys.prefix).name != ".venv-mlx", reason="only for `ci/test mlx`")
+@pytest.mark.skipif(".venv-mlx" not in Path(sys.prefix).name, reason="only for `ci/test mlx`")
 def test_this_environment_has_no_torch():
     assert find_spec("torch") is None
 
