@@ -410,7 +410,7 @@ def traced(chain, output, folder):
 
 
 XTC = (
-    ", whose rule is “Now and then, drop the top choices: all tokens above threshold=0.25 but the "
+    ", whose rule is “Now and then, mask the top choices: all tokens above threshold=0.25 but the "
     "least likely.”"
 )
 FORCING = 'gave way to a token forced by force("bc") in when(position(stop=1), force("bc")), whose'
