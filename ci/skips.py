@@ -15,6 +15,7 @@ EXPECTED = (
     "got empty parameter set for (runner)",
     "this version of transformers",
     "V1 went with vLLM 0.34",
+    "vLLM 0.31's V2 runner has no n-gram speculation",
     "this release of vLLM keeps its check of the API key elsewhere",
     # Another part of the matrix runs it.
     "needs Triton and TRITON_INTERPRET=1",

@@ -29,6 +29,14 @@ def model_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def pretrained():
+    """The arguments of `LLM` for a small model that writes English."""
+    # It is the same function as the model's gelu_new, for which the rig has no compiled kernel.
+    overrides = {"activation_function": "gelu_pytorch_tanh"}
+    return {"model": "distilbert/distilgpt2", "hf_overrides": overrides}
+
+
+@pytest.fixture(scope="session")
 def server(model_folder, tmp_path_factory):
     """`vllm serve` with the processor and the middleware. `.url` has no `/v1` at its end."""
     from integration_tests.vllm import serving

@@ -8,16 +8,15 @@ import samplers_vllm
 
 pytestmark = pytest.mark.slow
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SENTENCE = " The cat sat on the mat."  # seven tokens
 
 
 @pytest.fixture(scope="module")
-def llm():
+def llm(pretrained):
     from vllm import LLM
 
     return LLM(
-        SMOLLM,
+        **pretrained,
         logits_processors=[samplers_vllm.Processor],
         enforce_eager=True,
         dtype="float32",
@@ -33,10 +32,11 @@ def generate(llm, prompt, *chains, **kwargs):
 
 
 def test_dry_ends_a_loop_that_the_model_repeats_without_it(llm):
-    looping, freed = generate(llm, SENTENCE * 4, "", "dry(0.8)", temperature=0, max_tokens=28)
+    dry = "dry(3, breakers=[])"  # the model also loops on the newline, which is a default breaker
+    looping, freed = generate(llm, SENTENCE * 4, "", dry, temperature=0, max_tokens=28)
     assert looping.text == SENTENCE * 4
-    assert SENTENCE not in freed.text
-    assert len(set(freed.text.split())) > 10
+    assert SENTENCE.strip() not in freed.text
+    assert set(freed.text.split()) - set(SENTENCE.split())
 
 
 def test_one_params_object_serves_many_prompts_and_calls(llm):

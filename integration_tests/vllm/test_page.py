@@ -30,10 +30,10 @@ def test_the_openai_client(server):
 
 
 @pytest.mark.slow
-def test_offline(monkeypatch, capfd):
+def test_offline(pretrained, monkeypatch, capfd):
     import vllm
 
     on_a_cpu = {"enforce_eager": True, "dtype": "float32", "max_model_len": 128}
-    monkeypatch.setattr(vllm, "LLM", functools.partial(vllm.LLM, **on_a_cpu))
-    exec(OFFLINE, {})
+    monkeypatch.setattr(vllm, "LLM", functools.partial(vllm.LLM, **pretrained, **on_a_cpu))
+    exec(OFFLINE.replace(f'"{MODEL}", ', ""), {})
     assert len(capfd.readouterr().out.splitlines()[-1].split()) > 3

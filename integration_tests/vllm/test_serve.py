@@ -1,7 +1,5 @@
 """`samplers serve` on real vLLM."""
 
-from importlib.metadata import version
-
 from integration_tests.conformance import over_http, tokens
 
 
@@ -10,7 +8,7 @@ class Vllm(over_http.Server):
     arguments = (
         *("--enforce-eager", "--dtype", "float32", "--max-num-seqs", "16"),
         *("--served-model-name", "tiny", "--api-key", over_http.API_KEY),
-        *["--enable-scale-out"] * (not version("vllm").startswith("0.31.")),
+        "--enable-scale-out",
     )
     body = {"model": "tiny", "return_token_ids": True}  # noqa: RUF012
 
