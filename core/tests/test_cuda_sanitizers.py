@@ -35,6 +35,7 @@ def run(check, *arguments):
         # ThreadSanitizer cannot see how these libraries order their own threads.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
+        "TOKENIZERS_PARALLELISM": "false",
     }
     command = [emulator.HERE.parents[2] / "ci" / "emulate", script, *arguments, *options]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=ENDLESS)
