@@ -58,7 +58,8 @@ def execute(session: nox.Session, run: matrix.Run, python: Path) -> int:
     """Returns the exit status, which `session.run` would not give."""
     arguments = session.posargs if run.takes_arguments else []
     command = [str(python), "-m", *expand(run.command), *arguments]
-    if IS_STRICT and run.command.startswith("pytest"):
+    # The quick part lacks torch on purpose, and the usual parts run what it skips.
+    if IS_STRICT and run.command.startswith("pytest") and run.environment is not matrix.QUICK:
         command += ["-p", "ci.skips"]
     variables = dict(run.variables)
     if run.triton:

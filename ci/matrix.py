@@ -210,7 +210,7 @@ _CUDA_ALL = f"core/tests plugins/vllm/tests {_TRTLLM} --ignore-glob=*/test_trito
 _WITHOUT_CUDA = "--ignore-glob=*/test_cuda_*.py"
 _CORE = f"core/tests {_without(*_TRITON_ALONE, *_TRITON_COMPILED)} {_WITHOUT_CUDA}"
 _NEED_TORCH = ["budget", "calls", "masks", "mlx", "no_sync", "toolkit", "transformers_processors"]
-_NEED_TORCH += ["random_calls"]
+_NEED_TORCH += ["random_calls", "task_processors"]
 _TRACE_NEEDS_TORCH = ["explain", "loggers", "report"]
 _WITHOUT_TORCH = " ".join(
     [
