@@ -157,7 +157,8 @@ def test_only_the_aligned_variant_assumes_anything_of_a_steps_arguments(gpu):
 def keys_of_the_self_check(gpu, logits):
     self_check.find_fault(runner.TritonRunner, ops_for(logits), logits)  # nothing runs
     keys = gpu.take_keys()
-    assert sorted(name for name, *_ in keys) == sorted(kernel.__name__ for kernel in KERNELS)
+    names = [kernel.__name__ for kernel in KERNELS] * len({logits.dtype, torch.float32})
+    assert sorted(name for name, *_ in keys) == sorted(names)
     return keys
 
 

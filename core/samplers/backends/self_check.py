@@ -55,9 +55,13 @@ _LEADS = (5, 4.5, 3.75, 3, 2.5)  # of the first tokens, over all the others toge
 
 def find_fault(runner: Any, xp: Ops, logits: Array) -> str | None:
     """Return why a kind of `Runner` cannot be trusted with such logits, if it cannot."""
+    # A program with a step that the backend lacks runs on float32 copies of its rows. Left for
+    # later, that compile would stall every request when the first such program comes.
+    dtypes = dict.fromkeys([logits.dtype, torch.float32])
     try:
         with _logging_if_slow(logits):
-            return _compare(runner, xp, logits.dtype, logits.shape[1])
+            faults = [_compare(runner, xp, dtype, logits.shape[1]) for dtype in dtypes]
+            return next(filter(None, faults), None)
     except SamplerError as error:
         return f"cannot run on {logits.device} ({str(error)[:600]})"
     except Exception as error:  # each compiler and the driver have their own
