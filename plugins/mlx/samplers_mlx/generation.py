@@ -56,7 +56,7 @@ class Generation:
             self.restart()  # mlx-vlm announces no start either
         if self.chain.has_grammar:
             # The model then runs while the host makes the mask.
-            mx.async_eval(logits)  # type: ignore[no-untyped-call]
+            mx.async_eval(logits)  # type: ignore[no-untyped-call, unused-ignore]
         self._first, self._length = length if self._first is None else self._first, length
         self._history = self._history_of(tokens.astype(mx.int32), self._first)
         # The engine would normalise bfloat16 in bfloat16, which loses much of the tail.
