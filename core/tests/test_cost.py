@@ -113,3 +113,11 @@ def test_histories_that_are_nearly_all_repeats(runner, chain):
     for output in histories():
         want = oracle.run(oracle.Request(samplers.parse(chain), output=output), np.zeros(400))
         np.testing.assert_allclose(runner.row(chain, np.zeros(400), output=output), want, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("step", "count"), [("no_repeat_ngram(1)", 6), ("repetition_penalty(1.1, window=37000)", 29)]
+)
+def test_chains_that_were_timed_at_over_100_usual_rows_are_refused(step, count):
+    with pytest.raises(SamplerError, match="too costly to run"):
+        admit(" | ".join([step] * count))

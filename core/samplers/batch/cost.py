@@ -32,6 +32,7 @@ _STEPS: dict[type, float] = {
     p.Ramp: 0.1,
     p.Filter: 2,
     p.Force: 1,
+    p.PenalizeSeen: 2,
     p.BanRepeats: 2,
     p.Floor: 1.5,
     p.KeepBest: 5,
@@ -48,7 +49,8 @@ _STEPS: dict[type, float] = {
     p.Mask: 2,
     p.Call: 20,  # a guess, since the function is a plugin's
 }
-_WHOLE_HISTORY: dict[type, float] = {p.PenalizeSeen: 11, p.PenalizeRepeats: 18, p.BanRepeats: 12}
+_WHOLE_HISTORY: dict[type, float] = {p.PenalizeSeen: 9, p.PenalizeRepeats: 18, p.BanRepeats: 12}
+_EVERY_SEEN_TOKEN = 7  # `no_repeat_ngram(1)` bans as many tokens as the history has
 _LIST_ENTRY: dict[type, float] = {p.PenalizeRepeats: 1e-3, p.Ban: 5e-4, p.BiasPhrases: 5e-4}
 _OTHER_LIST_ENTRY = 1e-4
 _LOOP_CELL, _MARKER_TOKEN = 1e-5, 0.25
@@ -114,7 +116,9 @@ def _step_points(step: p.Primitive, is_narrow: bool) -> float:
     points += _test_points(step.since, 1) if isinstance(step, p.Ramp) else 0
     points += _TEXT_KEYS if isinstance(step, p.Filter) and step.table.depth > 1 else 0
     points += _MIN_KEEP if min_keep > _FEW else 2 * (min_keep > 1)
-    points += _WHOLE_HISTORY.get(kind, 0) * min(reach_of(step) / _HISTORY, 1)
+    bans_all = isinstance(step, p.BanRepeats) and step.length == 0
+    whole_history = _WHOLE_HISTORY.get(kind, 0) + _EVERY_SEEN_TOKEN * bans_all
+    points += whole_history * min(reach_of(step) / _HISTORY, 1)
     return points + _LIST_ENTRY.get(kind, _OTHER_LIST_ENTRY) * list_entries_of(step)
 
 
@@ -144,10 +148,10 @@ class _Meter(StandInVocabulary):
         return [(0,) * min(len(text) // 3 + 1, limits.SEQUENCE) for text in texts]
 
     def containing(self, text: str) -> NDArray[np.int64]:
-        self.microseconds += 300 + 2700 / len(text) ** 2 if _COMMON_TEXT.fullmatch(text) else 200
+        self.microseconds += 450 + 3800 / len(text) ** 2 if _COMMON_TEXT.fullmatch(text) else 300
         return super().containing(text)
 
     def ending_with(self, text: str) -> NDArray[np.int64]:
         is_common = len(text) == 1 and _COMMON_TEXT.fullmatch(text)
-        self.microseconds += 500 if is_common else 60  # with encoding the text that follows
+        self.microseconds += 700 if is_common else 90  # with encoding the text that follows
         return super().ending_with(text)
